@@ -1,0 +1,1 @@
+"""Reading and editing ELF, PE and Mach-O."""

@@ -1,0 +1,45 @@
+"""A change to one binary, as data. Each format's editor applies it and reads the result back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from wheelfix.binary.model import Binary
+
+
+class Load(NamedTuple):
+    """A library to load. PE skips an import with no symbol, so there it needs `symbol`."""
+
+    name: str
+    symbol: str | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """None and the empty values mean "leave as it is". An `Edit` that changes nothing is false."""
+
+    soname: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    remove: tuple[str, ...] = ()
+    first: tuple[Load, ...] = ()
+    """Libraries to load before all others, by their names after `rename`: added or moved."""
+    append: tuple[Load, ...] = ()
+    search_paths: tuple[str, ...] | None = None
+    as_runpath: bool = False
+    """ELF: write `search_paths` as `DT_RUNPATH`, not `DT_RPATH`."""
+    strip: bool = False
+    anchor_export: str | None = None
+    """PE: add an export of this name, so that a DLL with no exports can be imported."""
+    clear_load_flags: bool = False
+    """PE: zero `DependentLoadFlags`."""
+
+    def __bool__(self) -> bool:
+        return self != Edit(as_runpath=self.as_runpath)
+
+    def needed_after(self, binary: Binary) -> tuple[str, ...]:
+        """The libraries that `binary` needs once edited, in load order."""
+        kept = [self.rename.get(n, n) for n in binary.needed_names if n not in self.remove]
+        names = [*(load.name for load in self.first), *kept, *(load.name for load in self.append)]
+        return tuple(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""Building recipes into verified wheels."""

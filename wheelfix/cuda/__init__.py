@@ -1,0 +1,1 @@
+"""GPU code: fatbins, targets and what runs where."""

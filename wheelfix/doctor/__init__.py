@@ -1,0 +1,1 @@
+"""Explaining installed files and error logs."""

@@ -1,0 +1,98 @@
+"""What the checks report. The codes and the JSON keys are a public contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
+
+Severity = Literal["error", "warning", "note"]
+SmokeStatus = Literal["passed", "failed", "skipped"]
+GpuVerdict = Literal["native", "jit", "partial", "none"]
+Code = Literal[
+    "bad-archive",
+    "record-mismatch",
+    "metadata-mismatch",
+    "wrong-tag",
+    "wrong-architecture",
+    "size-limit",
+    "missing-library",
+    "undefined-symbol",
+    "underlinked",
+    "undeclared-dependency",
+    "unsafe-search-path",
+    "malformed-binary",
+    "executable-stack",
+    "bad-signature",
+    "old-runtime",
+    "duplicate-runtime",
+    "symbol-clash",
+    "protobuf-leak",
+    "protobuf-mismatch",
+    "protobuf-duplicate",
+    "plugin-not-loaded",
+    "unexported-declaration",
+    "gpu-missing",
+    "gpu-partial",
+    "gpu-driver",
+    "load-failed",
+    "exit-crash",
+]
+
+CODES: tuple[Code, ...] = get_args(Code)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+JSON_SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause. `file` is a path in the wheel, or "" for the wheel as a whole."""
+
+    code: Code
+    severity: Severity
+    file: str
+    message: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict on one wheel, or for `doctor` on one file, distribution or log."""
+
+    path: str
+    findings: tuple[Finding, ...] = ()
+    smoke: SmokeStatus = "skipped"
+    smoke_detail: str = ""
+    """Why the smoke load was skipped, or what it ran on."""
+    gpu: Mapping[str, GpuVerdict] = field(default_factory=dict)
+    least_driver: Mapping[str, int] = field(default_factory=dict)
+    unchecked: tuple[str, ...] = ()
+    """Sentences that say what could not be checked."""
+    details: tuple[str, ...] = ()
+    """Facts that are no fault, such as which copy of a library wins."""
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...]
+    strict: bool = False
+
+    def passes(self, result: Result) -> bool:
+        return not (result.count("error") or (self.strict and result.count("warning")))
+
+    @property
+    def ok(self) -> bool:
+        return all(self.passes(result) for result in self.results)
+
+    def to_json(self) -> dict[str, Any]:
+        results = [asdict(result) for result in self.results]
+        return {"schema": JSON_SCHEMA, "ok": self.ok, "results": results}
+
+
+def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Drop repeats and sort by severity, keeping the order of discovery within one."""
+    unique = dict.fromkeys(findings)
+    return tuple(sorted(unique, key=lambda finding: SEVERITIES.index(finding.severity)))

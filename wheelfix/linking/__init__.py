@@ -1,0 +1,1 @@
+"""The loader model: who loads whom, and which file supplies each symbol."""

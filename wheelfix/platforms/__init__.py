@@ -1,0 +1,1 @@
+"""Each system's loader rules and policy, behind one Protocol."""

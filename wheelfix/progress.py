@@ -1,0 +1,40 @@
+"""Progress goes to the `wheelfix` logger. The CLI draws it; a library user may ignore it."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+log = logging.getLogger("wheelfix")
+task_log = log.getChild("task")
+
+
+@dataclass(eq=False)
+class Task:
+    """A long step. Records of `task_log` carry one as their `task` attribute."""
+
+    description: str
+    total: int | None
+    done: int = 0
+    finished: bool = False
+
+
+@contextmanager
+def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Announce a long step, and yield a thread-safe function that advances it."""
+    state = Task(description, total)
+    lock = threading.Lock()
+
+    def advance(amount: int) -> None:
+        with lock:
+            state.done += amount
+
+    task_log.info("%s", description, extra={"task": state})
+    try:
+        yield advance
+    finally:
+        state.finished = True
+        task_log.info("%s: finished", description, extra={"task": state})

@@ -1,0 +1,74 @@
+"""Wording that messages share."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from wheelfix.errors import InputError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+# LLVM's demangler recurses, and its output can grow exponentially with the input.
+_LONGEST_DEMANGLED = 1024
+
+
+def demangle(symbol: str) -> str:
+    """The C++ name behind an Itanium or MSVC symbol, else the symbol itself."""
+    mangled = symbol.removeprefix("__imp_")
+    if not mangled.startswith(("_Z", "__Z", "?")) or len(mangled) > _LONGEST_DEMANGLED:
+        return symbol
+    import pydemumble
+
+    return str(pydemumble.demangle(mangled)) or symbol
+
+
+def describe_symbol(symbol: str) -> str:
+    """A symbol, raw and demangled."""
+    readable = demangle(symbol)
+    return symbol if readable == symbol else f"{symbol} ({readable})"
+
+
+def describe_symbols(symbols: Iterable[str], shown: int = 3) -> str:
+    names = list(dict.fromkeys(symbols))
+    return listing([*map(describe_symbol, names[:shown]), *names[shown:]], shown)
+
+
+def listing(items: Iterable[str], shown: int = 3) -> str:
+    """`a, b and c`, or `a, b, c and 4 more`."""
+    names = list(items)
+    if len(names) > shown:
+        return f"{', '.join(names[:shown])} and {len(names) - shown} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the nearest choice, or ""."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else ""
+
+
+def format_size(size: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
+def parse_size(text: str | int) -> int:
+    """Bytes from `100MiB`, `1.5 GB`, `60M` or a plain number."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*((?:[kmg]i?)?)b?", str(text).strip().lower())
+    if not match:
+        raise InputError(f"{text!r} is not a size.", "Write it like 100MiB, 60MB or 1.5GB.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def printable(text: str) -> str:
+    """Escape what could steer a terminal. Line breaks stay."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text
+    )

@@ -1,0 +1,1 @@
+"""The wheel format: archive, RECORD, metadata and install layout."""
