@@ -1,0 +1,1 @@
+"""Reading and editing PE, the format of Windows DLLs and programs."""
