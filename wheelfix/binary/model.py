@@ -60,6 +60,7 @@ class Binary:
     imports: tuple[Import, ...] = ()
     exports: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Each exported name with its symbol versions, if any. Mach-O names lose their first `_`."""
+    defined_versions: frozenset[str] = frozenset()
     weak_exports: frozenset[str] = frozenset()
     """Exports that are meant to be defined many times: weak, unique or coalesced."""
     forwards: Mapping[str, Import] = field(default_factory=dict)

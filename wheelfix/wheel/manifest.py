@@ -26,6 +26,8 @@ class Manifest:
     """Globs of symbols that a host program supplies."""
     vendored: Mapping[str, str] = field(default_factory=dict)
     """Each library that was copied in, by its path in the wheel, with the name it had."""
+    borrowed: Mapping[str, str] = field(default_factory=dict)
+    """The file name of each library that another wheel supplies, with that wheel's name."""
 
     def to_bytes(self) -> bytes:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -52,7 +54,8 @@ class Manifest:
             ignore=_texts(document, "ignore"),
             exclude=_texts(document, "exclude"),
             host_symbols=_texts(document, "host_symbols"),
-            vendored={k: str(v) for k, v in (_value(document, "vendored", dict) or {}).items()},
+            vendored=_table(document, "vendored"),
+            borrowed=_table(document, "borrowed"),
         )
 
 
@@ -65,6 +68,10 @@ def _value(document: dict[str, Any], key: str, kind: type) -> Any:
 
 def _texts(document: dict[str, Any], key: str) -> tuple[str, ...]:
     return tuple(map(str, _value(document, key, list) or ()))
+
+
+def _table(document: dict[str, Any], key: str) -> dict[str, str]:
+    return {name: str(value) for name, value in (_value(document, key, dict) or {}).items()}
 
 
 def _damaged(reason: str) -> InputError:

@@ -1,0 +1,137 @@
+"""The tables of an ELF file, read with every offset checked against the file's size."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from wheelfix.binary.model import Buffer
+from wheelfix.errors import MalformedBinaryError
+
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
+PT_GNU_STACK = 0x6474E551
+SHT_NOBITS, SHT_DYNSYM = 8, 11
+DT_NEEDED, DT_STRTAB, DT_STRSZ = 1, 5, 10
+_MANY_SECTIONS = 0xFFFF
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+class SectionHeader(NamedTuple):
+    name: str
+    type: int
+    address: int
+    offset: int
+    size: int
+
+
+class Strings:
+    """A string table. Entries may share bytes, so the total that is handed out is capped."""
+
+    def __init__(self, table: bytes) -> None:
+        self._text = table.decode("latin-1")
+        self._ascii = table.isascii()
+        self._allowance = 32 * len(table) + 2**20
+
+    def __getitem__(self, start: int) -> str:
+        end = self._text.find("\0", start)
+        self._allowance -= end - start
+        if end < 0 or self._allowance < 0:
+            raise MalformedBinaryError("a name lies outside its string table")
+        name = self._text[start:end]
+        return name if self._ascii else name.encode("latin-1").decode(errors="surrogateescape")
+
+
+class ElfFile:
+    def __init__(self, data: Buffer) -> None:
+        self._data = data
+        word_class, byte_order, _, self.os_abi = self.slice(4, 4, "the header")
+        if word_class not in (1, 2) or byte_order not in (1, 2):
+            raise MalformedBinaryError("the header names no valid class or byte order")
+        self.is_64 = word_class == 2
+        self.word_size = 8 if self.is_64 else 4
+        self.order = "<" if byte_order == 1 else ">"
+        header = self.unpack("HHIWWWIHHHHHH", 16, "the header")
+        self.type, self.machine, _, _, self._segments_at, self._sections_at, self.flags = header[:7]
+        self._segment_count, _, self._section_count, self._names_index = header[9:]
+        self.segments = self._read_segments()
+
+    def layout(self, fields: str) -> struct.Struct:
+        """A struct in the file's byte order, in which `W` is the file's word."""
+        return struct.Struct(self.order + fields.replace("W", "Q" if self.is_64 else "I"))
+
+    def slice(self, offset: int, size: int, what: str) -> bytes:
+        if offset + size > len(self._data):
+            raise MalformedBinaryError(f"{what} lies beyond the end of the file")
+        return bytes(self._data[offset : offset + size])
+
+    def unpack(self, fields: str, offset: int, what: str) -> tuple[Any, ...]:
+        layout = self.layout(fields)
+        return layout.unpack(self.slice(offset, layout.size, what))
+
+    def table(self, fields: str, offset: int, count: int, what: str) -> Iterator[tuple[Any, ...]]:
+        layout = self.layout(fields)
+        return layout.iter_unpack(self.slice(offset, layout.size * count, what))
+
+    def segment(self, segment_type: int) -> Segment | None:
+        return next((each for each in self.segments if each.type == segment_type), None)
+
+    def offset_of(self, address: int, what: str) -> int:
+        for each in self.segments:
+            if each.type == PT_LOAD and each.address <= address < each.address + each.file_size:
+                return address - each.address + each.offset
+        raise MalformedBinaryError(f"{what} lies in no loaded segment")
+
+    def require_whole_segments(self) -> None:
+        for each in self.segments:
+            if each.type == PT_LOAD and each.file_size:
+                self.slice(each.offset + each.file_size, 0, "a loaded segment")
+
+    def _read_segments(self) -> list[Segment]:
+        fields = "IIQQQQQQ" if self.is_64 else "IIIIIIII"
+        rows = self.table(fields, self._segments_at, self._segment_count, "the segment table")
+        if self.is_64:
+            return [Segment(*row[:4], *row[5:]) for row in rows]
+        return [Segment(row[0], row[6], row[1], row[2], row[4], row[5], row[7]) for row in rows]
+
+    def sections(self) -> list[SectionHeader]:
+        """The loader ignores sections, so a file whose table is unusable simply has none."""
+        if not self._sections_at:
+            return []
+        try:
+            first = self.unpack("IIWWWWIIWW", self._sections_at, "a section")
+            count = self._section_count or first[5]
+            rows = list(self.table("IIWWWWIIWW", self._sections_at, count, "a section"))
+            names_row = rows[first[6] if self._names_index == _MANY_SECTIONS else self._names_index]
+            names = Strings(self.slice(names_row[4], names_row[5], "a section"))
+            return [SectionHeader(names[row[0]], row[1], *row[3:6]) for row in rows]
+        except (MalformedBinaryError, IndexError):
+            return []
+
+    def dynamic_entries(self) -> list[tuple[int, int]]:
+        """The (tag, value) pairs before `DT_NULL`."""
+        dynamic = self.segment(PT_DYNAMIC)
+        if dynamic is None:
+            return []
+        count = dynamic.file_size // (2 * self.word_size)
+        entries = []
+        for tag, value in self.table("WW", dynamic.offset, count, "the dynamic section"):
+            if not tag:
+                break
+            entries.append((tag, value))
+        return entries
+
+    def dynamic_strings(self, tags: dict[int, int]) -> Strings:
+        if DT_STRTAB not in tags:
+            return Strings(b"")
+        start = self.offset_of(tags[DT_STRTAB], "the string table")
+        return Strings(self.slice(start, tags.get(DT_STRSZ, 0), "the string table"))
