@@ -1,0 +1,152 @@
+"""Inside an entry: cubins and PTX. Everything here is bounded by the size of the image."""
+
+from __future__ import annotations
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wheelfix.cuda.model import Buffer, Code, Entry
+from wheelfix.errors import MalformedBinaryError
+
+LARGEST_UNPACKED = 64 << 20
+_EM_CUDA = 190
+_SYMTAB, _NOTE = 2, 7
+_FUNCTION, _KERNEL = 2, 0x10
+_CUDA_INFO_NOTE = 1000
+_OLD_ABI, _OLD_ABI_SPECIFIC, _NEW_ABI_SPECIFIC = 7, 0x800, 0x8
+_LONGEST_NAME = 4096
+_MOST_NOTES = 16
+
+_HEADER = struct.Struct("<4sBxxxB7xxxHI16xQI6xHH2x")
+_SECTION = struct.Struct("<4xI16xQQI20x")
+_SYMBOL = struct.Struct("<IBB18x")
+_PTX_KERNEL = re.compile(rb"\.entry\s{1,80}([\w$%]{1,4096})")
+_PTX_VERSION = re.compile(rb"^[ \t]{0,80}\.version[ \t]+(\d{1,2})\.(\d{1,2})", re.MULTILINE)
+_PTX_TARGET = re.compile(rb"^[ \t]{0,80}\.target[ \t]+sm_(\d{2,3})([af]?)", re.MULTILINE)
+
+
+class _Section(NamedTuple):
+    type: int
+    offset: int
+    size: int
+    link: int
+
+
+def payload(data: Buffer, entry: Entry) -> bytes:
+    """An entry's image, decompressed."""
+    start = entry.offset + entry.header_size
+    if entry.unpacked_size > LARGEST_UNPACKED or entry.compression == "other":
+        raise MalformedBinaryError(f"the GPU image at {entry.offset:#x} cannot be unpacked")
+    stored = bytes(data[start : start + entry.stored_size])
+    if not entry.compression:
+        return stored
+    try:
+        unpack = _unpack_lz4 if entry.compression == "lz4" else _unpack_zstd
+        return unpack(stored, entry.unpacked_size)
+    except ValueError as error:
+        message = f"the compressed GPU image at {entry.offset:#x} is corrupt"
+        raise MalformedBinaryError(message) from error
+
+
+def _unpack_lz4(stored: bytes, size: int) -> bytes:
+    import lz4.block
+
+    try:
+        return bytes(lz4.block.decompress(stored, uncompressed_size=size))
+    except lz4.block.LZ4BlockError as error:
+        raise ValueError from error
+
+
+def _unpack_zstd(stored: bytes, size: int) -> bytes:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        return zstd.ZstdDecompressor().decompress(stored, max_length=size)
+    except zstd.ZstdError as error:
+        raise ValueError from error
+
+
+class Cubin:
+    """A 64-bit cubin that lies at `start` in a buffer."""
+
+    def __init__(self, data: Buffer, start: int, size: int) -> None:
+        self._data, self._start, self._size = data, start, size
+        fields = _HEADER.unpack(self._bytes(0, _HEADER.size))
+        magic, bits, self._abi, machine, self._version, table, self._flags, width, count = fields
+        if (magic, bits, machine, width) != (b"\x7fELF", 2, _EM_CUDA, _SECTION.size):
+            raise MalformedBinaryError("the GPU image is not a 64-bit cubin")
+        if not count:  # A count too large for the header stands in the first section.
+            count = _SECTION.unpack(self._bytes(table, width))[2]
+        self._table = self._bytes(table, count * width)
+
+    @property
+    def code(self) -> Code:
+        if self._abi <= _OLD_ABI:
+            number, specific = self._flags & 0xFF, self._flags & _OLD_ABI_SPECIFIC
+        else:
+            number, specific = self._flags >> 8 & 0xFF, self._flags & _NEW_ABI_SPECIFIC
+        return Code("sass", number, "a" if specific and number >= 90 else "")
+
+    @property
+    def toolkit(self) -> int:
+        if self._abi <= _OLD_ABI:
+            return int(self._version) if self._version > 1 else 0
+        for _, section in zip(range(_MOST_NOTES), self._sections(_NOTE), strict=False):
+            if section.size >= 32:
+                name_size, _, kind = struct.unpack("<III", self._bytes(section.offset, 12))
+                if kind == _CUDA_INFO_NOTE and name_size == 12:
+                    return int.from_bytes(self._bytes(section.offset + 28, 2), "little")
+        return 0
+
+    def kernels(self) -> Iterator[str]:
+        table = next(self._sections(_SYMTAB), None)
+        if table is None:
+            return
+        if (table.link + 1) * _SECTION.size > len(self._table):
+            raise MalformedBinaryError("a cubin's symbols have no names")
+        names = _Section(*_SECTION.unpack_from(self._table, table.link * _SECTION.size))
+        symbols = self._bytes(table.offset, table.size - table.size % _SYMBOL.size)
+        for name, info, other in _SYMBOL.iter_unpack(symbols):
+            if info & 0xF == _FUNCTION and other & _KERNEL:
+                text = self._bytes(names.offset + name, min(names.size - name, _LONGEST_NAME))
+                yield text.partition(b"\0")[0].decode("utf-8", "replace")
+
+    def _sections(self, kind: int) -> Iterator[_Section]:
+        return (_Section(*row) for row in _SECTION.iter_unpack(self._table) if row[0] == kind)
+
+    def _bytes(self, offset: int, size: int) -> bytes:
+        if size < 0 or offset + size > self._size:
+            raise MalformedBinaryError("a cubin is truncated")
+        return bytes(self._data[self._start + offset : self._start + offset + size])
+
+
+def is_cubin(head: Buffer) -> bool:
+    return head[:5] == b"\x7fELF\x02" and head[18:20] == _EM_CUDA.to_bytes(2, "little")
+
+
+def open_cubin(data: Buffer, entry: Entry) -> Cubin:
+    if not entry.compression:
+        return Cubin(data, entry.offset + entry.header_size, entry.stored_size)
+    image = payload(data, entry)
+    return Cubin(image, 0, len(image))
+
+
+def kernels(data: Buffer, entry: Entry) -> Iterator[str]:
+    """The mangled names of an entry's kernels."""
+    if entry.code.kind == "sass":
+        return open_cubin(data, entry).kernels()
+    return (match[1].decode() for match in _PTX_KERNEL.finditer(payload(data, entry)))
+
+
+def ptx_header(head: bytes) -> tuple[Code, tuple[int, int]] | None:
+    """The target and the ISA version that PTX text declares, if it is PTX."""
+    version, target = _PTX_VERSION.search(head), _PTX_TARGET.search(head)
+    if not version or not target:
+        return None
+    return Code("ptx", int(target[1]), target[2].decode()), (int(version[1]), int(version[2]))

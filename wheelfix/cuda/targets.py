@@ -1,0 +1,145 @@
+"""The GPUs that a wheel is meant for, read from whatever people paste into `--sm`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from wheelfix.cuda import cards
+from wheelfix.errors import InputError
+from wheelfix.text import did_you_mean
+
+_NUMBER = re.compile(r"(sm|compute)?[_-]?(\d{1,2})\.?(\d)([af]?)")
+_MARK = re.compile(r"(.*?)(-real|-virtual|\+ptx)?", re.DOTALL)
+_WANTS = {
+    None: (None, None),
+    "-real": (True, False),
+    "-virtual": (False, True),
+    "+ptx": (True, True),
+}
+_FIRST_WITH_SUFFIX = {"a": 90, "f": 100}
+_MOST_WORDS_IN_A_NAME = 7
+_EXAMPLES = 'Write targets like 61,70,86 or "8.6+PTX", or name cards: T4, A100, "RTX 3080", ampere.'
+
+
+@dataclass(frozen=True)
+class Target:
+    number: int
+    """The compute capability, as in sm_86."""
+    suffix: str = ""
+    """`a` for features of this GPU alone, `f` for those of its family."""
+    real: bool | None = None
+    """Whether machine code is wanted; None if the user did not say."""
+    virtual: bool | None = None
+    """Whether PTX is wanted; None if the user did not say."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.number}{self.suffix}"
+
+    @property
+    def spelling(self) -> str:
+        """Text from which `parse_targets` gives this target again."""
+        if self.virtual:
+            return self.key + ("-virtual" if self.real is False else "+PTX")
+        return self.key + ("-real" if self.virtual is False else "")
+
+    @property
+    def label(self) -> str:
+        """`sm_61 (GTX 10 series, P4, P40)`."""
+        return cards.describe(self.number, self.suffix)
+
+
+def parse_targets(text: str) -> tuple[Target, ...]:
+    """Each target that the text names, once, oldest first."""
+    tidy = re.sub(r"""["'\[\]]""", " ", text)
+    targets = [
+        target for phrase in re.split(r"[,;]", tidy) for target in _read_phrase(phrase.split())
+    ]
+    if not targets:
+        raise InputError("The list of GPU targets is empty.", _EXAMPLES)
+    return _merge(targets)
+
+
+def format_targets(targets: Iterable[Target]) -> str:
+    return ",".join(target.spelling for target in targets)
+
+
+def _read_phrase(words: list[str]) -> Iterator[Target]:
+    """Spaces part targets but also stand in the names of cards, so the longest name wins."""
+    start = 0
+    while start < len(words):
+        for end in range(min(len(words), start + _MOST_WORDS_IN_A_NAME), start, -1):
+            if targets := _read_one(" ".join(words[start:end])):
+                yield from targets
+                start = end
+                break
+        else:
+            raise _unknown(words[start:])
+
+
+def _read_one(text: str) -> list[Target]:
+    marked = _MARK.fullmatch(text.lower())
+    assert marked
+    name, (real, virtual) = marked[1].strip(), _WANTS[marked[2]]
+    if match := _NUMBER.fullmatch(name):
+        if match[1] == "compute" and real is None:
+            real, virtual = False, True
+        return [_checked(text, Target(int(match[2] + match[3]), match[4], real, virtual))]
+    return [Target(number, "", real, virtual) for number in _numbers_named(name)]
+
+
+def _numbers_named(name: str) -> tuple[int, ...]:
+    if name == "native":
+        from wheelfix.cuda.device import local_gpus
+
+        return local_gpus()
+    if number := cards.card_number(name):
+        return (number,)
+    return cards.GENERATIONS.get(name.replace(" ", ""), ())
+
+
+def _checked(text: str, target: Target) -> Target:
+    if target.number not in cards.GPUS:
+        nearest = min(cards.GPUS, key=lambda number: abs(number - target.number))
+        raise InputError(
+            f"Unknown GPU target {text!r}: no known GPU is sm_{target.number}.",
+            f"The nearest is {cards.describe(nearest)}. "
+            f"Known targets: {', '.join(map(str, cards.GPUS))}.",
+        )
+    if target.suffix and target.number < (first := _FIRST_WITH_SUFFIX[target.suffix]):
+        raise InputError(
+            f"Unknown GPU target {text!r}: `{target.suffix}` targets begin with sm_{first}.",
+            f"Write {target.number}.",
+        )
+    return target
+
+
+def _unknown(words: list[str]) -> InputError:
+    is_brand = words[0].lower() in ("rtx", "gtx", "nvidia", "geforce", "tesla", "quadro", "jetson")
+    text = " ".join(words) if is_brand else words[0]
+    hint = did_you_mean(text.lower(), [*cards.GENERATIONS, "native"])
+    query = "`nvidia-smi --query-gpu=compute_cap --format=csv` prints a card's number."
+    return InputError(f"Unknown GPU target {text!r}.", f"{hint} {_EXAMPLES} {query}".strip())
+
+
+def _merge(targets: Iterable[Target]) -> tuple[Target, ...]:
+    merged: dict[tuple[int, str], Target] = {}
+    for target in targets:
+        key = target.number, target.suffix
+        other = merged.get(key, target)
+        real, virtual = _either(target.real, other.real), _either(target.virtual, other.virtual)
+        # Half a statement is made whole, so that every target has a spelling.
+        if virtual is None:
+            real = None
+        elif real is None:
+            real = True
+        merged[key] = Target(*key, real, virtual)
+    return tuple(merged[key] for key in sorted(merged))
+
+
+def _either(first: bool | None, second: bool | None) -> bool | None:
+    if first or second:
+        return True
+    return None if None in (first, second) else False
