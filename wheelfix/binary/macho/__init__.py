@@ -1,0 +1,1 @@
+"""Mach-O, thin and fat: reading, editing load commands and ad hoc signing."""

@@ -1,0 +1,261 @@
+"""The slices of a file, and each slice's header, load commands and segments."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from wheelfix.binary.model import Buffer
+from wheelfix.errors import MalformedBinaryError
+
+FAT_MAGIC = b"\xca\xfe\xba\xbe"
+FAT_MAGIC_64 = b"\xca\xfe\xba\xbf"
+FAT_ENTRIES = {FAT_MAGIC: struct.Struct(">5I"), FAT_MAGIC_64: struct.Struct(">2I2QI4x")}
+_MAGIC_32, _MAGIC_64 = b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe"
+_BIG_ENDIAN_MAGICS = (_MAGIC_32[::-1], _MAGIC_64[::-1])
+# A Java class starts with the fat magic too, followed by its version, which is 45 or more.
+_FIRST_JAVA_VERSION = 45
+_LARGEST_ALIGNMENT = 20
+_MOST_COMMAND_BYTES = 1 << 22
+
+MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
+MH_TWOLEVEL = 0x80
+
+LC_SEGMENT = 0x1
+LC_SYMTAB = 0x2
+LC_DYSYMTAB = 0xB
+LC_LOAD_DYLIB = 0xC
+LC_ID_DYLIB = 0xD
+LC_SEGMENT_64 = 0x19
+LC_CODE_SIGNATURE = 0x1D
+LC_DYLD_INFO = 0x22
+LC_DATA_IN_CODE = 0x29
+LC_SOURCE_VERSION = 0x2A
+LC_BUILD_VERSION = 0x32
+LC_LOAD_WEAK_DYLIB = 0x80000018
+LC_RPATH = 0x8000001C
+LC_REEXPORT_DYLIB = 0x8000001F
+LC_DYLD_INFO_ONLY = 0x80000022
+LC_LOAD_UPWARD_DYLIB = 0x80000023
+LC_DYLD_EXPORTS_TRIE = 0x80000033
+LC_DYLD_CHAINED_FIXUPS = 0x80000034
+# A library's ordinal is its place among these, counted from 1.
+LOADS = (LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB)
+
+# Since macOS 15 a dylib command may carry flags, and then has this in place of its time stamp.
+_DYLIB_USE_MARKER = 0x1A741800
+_DYLIB_USE_WEAK, _DYLIB_USE_REEXPORT = 1, 2
+
+_CPUS = {7: "i386", 0x1000007: "x86_64", 0x100000C: "arm64", 18: "ppc", 0x1000012: "ppc64"}
+_CPU_VARIANTS = {(0x1000007, 8): "x86_64h", (0x100000C, 2): "arm64e"}
+_ZERO_FILL_TYPES = (0x1, 0xC, 0x12)
+_SEGMENT_AND_SECTION = {
+    LC_SEGMENT: ("<16s4I8xI4x", "<16s16x3I12xI8x"),
+    LC_SEGMENT_64: ("<16s4Q8xI4x", "<16s16x2QI12xI12x"),
+}
+
+
+class Slice(NamedTuple):
+    """An entry of the fat header. A thin file is one slice, of which only the extent is known."""
+
+    cpu_type: int
+    cpu_subtype: int
+    offset: int
+    size: int
+    alignment: int
+
+
+class Command(NamedTuple):
+    """A load command. `offset` counts from the start of its slice."""
+
+    kind: int
+    data: bytes
+    offset: int = 0
+
+    def numbers(self, count: int) -> tuple[int, ...]:
+        """The first 32-bit fields after the command's kind and size."""
+        return unpack(f"<{count}I", self.data, 8, "a load command")
+
+    @property
+    def name(self) -> str:
+        """The path in a dylib or rpath command."""
+        (start,) = self.numbers(1)
+        end = self.data.find(b"\0", start)
+        if start < (12 if self.kind == LC_RPATH else 24) or end < 0:
+            raise malformed("a path lies outside its load command")
+        return decode(self.data[start:end])
+
+    @property
+    def is_weak(self) -> bool:
+        return self.kind == LC_LOAD_WEAK_DYLIB or bool(self._use_flags & _DYLIB_USE_WEAK)
+
+    @property
+    def is_reexported(self) -> bool:
+        return self.kind == LC_REEXPORT_DYLIB or bool(self._use_flags & _DYLIB_USE_REEXPORT)
+
+    @property
+    def _use_flags(self) -> int:
+        return self.numbers(5)[4] if self.numbers(2) == (28, _DYLIB_USE_MARKER) else 0
+
+
+class MachOSection(NamedTuple):
+    """`offset` counts from the start of its slice, and `size` is bytes on disk."""
+
+    name: str
+    offset: int
+    size: int
+    address: int
+    type: int
+
+
+class Segment(NamedTuple):
+    name: str
+    offset: int
+    size: int
+    memory_size: int
+    sections: tuple[MachOSection, ...]
+    command: Command
+
+
+@dataclass(frozen=True)
+class Header:
+    """`file_type` is 0 for a PowerPC slice, which no supported system loads."""
+
+    architecture: str
+    start: int
+    size: int
+    is_64: bool = False
+    file_type: int = 0
+    flags: int = 0
+    commands: tuple[Command, ...] = ()
+    segments: tuple[Segment, ...] = ()
+
+    @property
+    def commands_start(self) -> int:
+        return 32 if self.is_64 else 28
+
+    @property
+    def commands_end(self) -> int:
+        return self.commands_start + sum(len(command.data) for command in self.commands)
+
+    @property
+    def content_start(self) -> int:
+        """Where code or data begins. The load commands can grow up to here."""
+        starts = [segment.offset for segment in self.segments if segment.size and segment.offset]
+        starts += [s.offset for segment in self.segments for s in segment.sections if s.size]
+        return min(starts, default=self.commands_end)
+
+    @property
+    def linkedit(self) -> Segment | None:
+        return next((each for each in self.segments if each.name == "__LINKEDIT"), None)
+
+    def all(self, *kinds: int) -> list[Command]:
+        return [command for command in self.commands if command.kind in kinds]
+
+    def find(self, *kinds: int) -> Command | None:
+        return next((command for command in self.commands if command.kind in kinds), None)
+
+    def table(self, data: Buffer, offset: int, size: int, what: str) -> bytes:
+        """A copy of one table of this slice."""
+        if size and offset + size > self.size:
+            raise malformed(f"the file ends before {what} does")
+        return bytes(data[self.start + offset : self.start + offset + size])
+
+
+def malformed(reason: str) -> MalformedBinaryError:
+    return MalformedBinaryError(
+        f"The Mach-O file is damaged: {reason}.", "Link it again, or replace it with a whole copy."
+    )
+
+
+def unpack(layout: str, data: Buffer, offset: int, what: str) -> tuple[Any, ...]:
+    try:
+        return struct.unpack_from(layout, data, offset)
+    except struct.error:
+        raise malformed(f"{what} is cut short") from None
+
+
+def decode(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def align(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def read_slices(data: Buffer) -> tuple[Slice, ...]:
+    entry = FAT_ENTRIES.get(bytes(data[:4]))
+    if entry is None:
+        return (Slice(0, 0, 0, len(data), 0),)
+    count = int.from_bytes(data[4:8], "big")
+    if count >= _FIRST_JAVA_VERSION:
+        return ()
+    table_end = 8 + count * entry.size
+    slices = tuple(
+        Slice(*unpack(entry.format, data, offset, "the fat header"))
+        for offset in range(8, table_end, entry.size)
+    )
+    extents = [(0, table_end), *sorted((each.offset, each.offset + each.size) for each in slices)]
+    if any(end > start for (_, end), (start, _) in pairwise(extents)):
+        raise malformed("its slices overlap")
+    if extents[-1][1] > len(data):
+        raise malformed("the file ends before its last slice does")
+    if any(each.alignment > _LARGEST_ALIGNMENT for each in slices):
+        raise malformed("a slice has an impossible alignment")
+    return slices
+
+
+def read_header(data: Buffer, start: int, size: int) -> Header | None:
+    """None if these bytes are something else, such as a static archive in a fat file."""
+    head = bytes(data[start : start + min(size, 32)])
+    if head[:4] in _BIG_ENDIAN_MAGICS:
+        return Header(_architecture(*unpack(">2I", head, 4, "the header")), start, size)
+    if head[:4] not in (_MAGIC_32, _MAGIC_64):
+        return None
+    is_64 = head[:4] == _MAGIC_64
+    cpu, subtype, file_type, count, length, flags = unpack("<6I", head, 4, "the header")
+    first = 32 if is_64 else 28
+    if first + length > size or length > _MOST_COMMAND_BYTES:
+        raise malformed("the file ends before its load commands do")
+    commands = _commands(bytes(data[start : start + first + length]), first, count)
+    segments = tuple(_segment(c) for c in commands if c.kind in _SEGMENT_AND_SECTION)
+    architecture = _architecture(cpu, subtype)
+    return Header(architecture, start, size, is_64, file_type, flags, commands, segments)
+
+
+def _architecture(cpu: int, subtype: int) -> str:
+    subtype &= 0xFFFFFF
+    return _CPU_VARIANTS.get((cpu, subtype)) or _CPUS.get(cpu) or f"cpu{cpu}.{subtype}"
+
+
+def _commands(data: bytes, offset: int, count: int) -> tuple[Command, ...]:
+    commands = []
+    for _ in range(count):
+        kind, size = unpack("<2I", data, offset, "the list of load commands")
+        if size < 8 or size % 4 or offset + size > len(data):
+            raise malformed("a load command has an impossible size")
+        commands.append(Command(kind, data[offset : offset + size], offset))
+        offset += size
+    return tuple(commands)
+
+
+def _segment(command: Command) -> Segment:
+    layout, entry = _SEGMENT_AND_SECTION[command.kind]
+    name, _, memory_size, offset, size, count = unpack(layout, command.data, 8, "a segment")
+    first, step = 8 + struct.calcsize(layout), struct.calcsize(entry)
+    sections = []
+    for position in range(first, first + count * step, step):
+        title, address, length, at, flags = unpack(entry, command.data, position, "a section list")
+        on_disk = length if at and flags & 0xFF not in _ZERO_FILL_TYPES else 0
+        sections.append(MachOSection(_fixed_text(title), at, on_disk, address, flags & 0xFF))
+    return Segment(_fixed_text(name), offset, size, memory_size, tuple(sections), command)
+
+
+def _fixed_text(raw: bytes) -> str:
+    return decode(raw.partition(b"\0")[0])

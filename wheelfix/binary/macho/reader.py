@@ -1,0 +1,145 @@
+"""Reading a thin or fat Mach-O file into one record for each slice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from wheelfix.binary.macho import header as macho
+from wheelfix.binary.macho.binds import FLAT_LOOKUP, MAIN_EXECUTABLE, SELF, read_binds
+from wheelfix.binary.macho.exports import read_exports
+from wheelfix.binary.macho.header import Header, malformed
+from wheelfix.binary.macho.signature import SignatureState, check_signature
+from wheelfix.binary.model import Binary, Buffer, Import, Kind, Needed, Section
+
+Version: TypeAlias = tuple[int, int, int]
+
+_KINDS: dict[int, Kind] = {
+    macho.MH_EXECUTE: "executable",
+    macho.MH_DYLIB: "library",
+    macho.MH_BUNDLE: "library",
+}
+_PLATFORMS = {
+    1: "macOS",
+    2: "iOS",
+    3: "tvOS",
+    4: "watchOS",
+    6: "Mac Catalyst",
+    7: "the iOS simulator",
+    8: "the tvOS simulator",
+    9: "the watchOS simulator",
+    11: "visionOS",
+    12: "the visionOS simulator",
+}
+_VERSION_MIN_COMMANDS = {0x24: "macOS", 0x25: "iOS", 0x2F: "tvOS", 0x30: "watchOS"}
+_INITIALISER_SECTION_TYPES = (0x09, 0x16)
+_ROUTINES_COMMANDS = (0x11, 0x1A)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MachOBinary(Binary):
+    header: Header
+    """Kept so that a plan can tell whether an edit will fit."""
+    platform: str | None = None
+    minimum_os: Version | None = None
+    signature: SignatureState | None = None
+    """None where it was not checked."""
+    executable_imports: frozenset[str] = frozenset()
+    """The imports that were linked against a host program, with `-bundle_loader`."""
+
+    @property
+    def is_bundle(self) -> bool:
+        """Only `dlopen` loads a bundle. It has no install name, and nothing can link to it."""
+        return self.header.file_type == macho.MH_BUNDLE
+
+    @property
+    def is_two_level(self) -> bool:
+        return bool(self.header.flags & macho.MH_TWOLEVEL)
+
+    @property
+    def header_room(self) -> int:
+        return self.header.content_start - self.header.commands_end
+
+
+def read(data: Buffer) -> tuple[MachOBinary, ...]:
+    return tuple(read_slice(data, header) for header in read_headers(data))
+
+
+def read_headers(data: Buffer) -> list[Header]:
+    found = [macho.read_header(data, each.offset, each.size) for each in macho.read_slices(data)]
+    headers = [header for header in found if header]
+    if headers and len(headers) < len(found):
+        raise malformed("one of its slices is not Mach-O")
+    if len({header.architecture for header in headers}) < len(headers):
+        raise malformed("two of its slices have the same architecture")
+    return headers
+
+
+def read_slice(data: Buffer, header: Header, *, with_signature: bool = True) -> MachOBinary:
+    kind = _KINDS.get(header.file_type)
+    if kind is None:
+        return MachOBinary("macho", "other", header.architecture, header=header)
+    _check_layout(header)
+    needed = tuple(Needed(c.name, c.is_weak, c.is_reexported) for c in header.all(*macho.LOADS))
+    identity = header.find(macho.LC_ID_DYLIB)
+    binds = [bind for bind in read_binds(data, header) if bind.ordinal != SELF]
+    exports = read_exports(data, header)
+    sections = [section for segment in header.segments for section in segment.sections]
+    platform, minimum_os = _target(header)
+    return MachOBinary(
+        format="macho",
+        kind=kind,
+        architecture=header.architecture,
+        soname=identity.name if identity else None,
+        needed=needed,
+        search_paths=tuple(command.name for command in header.all(macho.LC_RPATH)),
+        imports=tuple(Import(b.name, _library(b.ordinal, needed), None, b.weak) for b in binds),
+        exports=dict.fromkeys(exports.names, ()),
+        weak_exports=frozenset(exports.weak),
+        forwards={r.name: Import(r.target, _library(r.ordinal, needed)) for r in exports.reexports},
+        sections=tuple(
+            Section(s.name, header.start + s.offset, s.size, s.address) for s in sections
+        ),
+        has_initialisers=bool(header.find(*_ROUTINES_COMMANDS))
+        or any(s.size and s.type in _INITIALISER_SECTION_TYPES for s in sections),
+        header=header,
+        platform=platform,
+        minimum_os=minimum_os,
+        signature=check_signature(data, header) if with_signature else None,
+        executable_imports=frozenset(b.name for b in binds if b.ordinal == MAIN_EXECUTABLE),
+    )
+
+
+def _check_layout(header: Header) -> None:
+    for segment in header.segments:
+        parts: list[macho.Segment | macho.MachOSection] = [segment, *segment.sections]
+        for part in parts:
+            if part.size and part.offset + part.size > header.size:
+                raise malformed(f"the file ends before {part.name} does")
+    if header.content_start < header.commands_end:
+        raise malformed("its load commands overlap its code")
+
+
+def _library(ordinal: int, needed: Sequence[Needed]) -> str | None:
+    if ordinal in (MAIN_EXECUTABLE, FLAT_LOOKUP):
+        return None
+    if not 0 < ordinal <= len(needed):
+        raise malformed(f"a symbol is bound to library {ordinal}, but it loads {len(needed)}")
+    return needed[ordinal - 1].name
+
+
+def _target(header: Header) -> tuple[str | None, Version | None]:
+    """The platform and its least version. A file may serve Mac Catalyst as well as macOS."""
+    targets = {}
+    for command in header.all(macho.LC_BUILD_VERSION, *_VERSION_MIN_COMMANDS):
+        first, second = command.numbers(2)
+        if command.kind == macho.LC_BUILD_VERSION:
+            targets[_PLATFORMS.get(first, f"platform {first}")] = second
+        else:
+            targets[_VERSION_MIN_COMMANDS[command.kind]] = first
+    if not targets:
+        return None, None
+    platform = "macOS" if "macOS" in targets else next(iter(targets))
+    version = targets[platform]
+    return platform, (version >> 16, version >> 8 & 0xFF, version & 0xFF)
