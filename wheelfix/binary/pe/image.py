@@ -191,7 +191,7 @@ class Image:
         return [DebugEntry(at, *self.unpack("<12xII4xI", at)) for at in positions]
 
     def load_config_field(self, narrow: int, wide: int, size: int) -> int | None:
-        """The position of a field, given its place in each layout, if this file's version has it."""
+        """The position of a field, from its place in each layout, if this version has it."""
         address, _ = self.directory(Directory.LOAD_CONFIG)
         place = wide if self.wide else narrow
         if not address or self.read("<I", address)[0] < place + size:
