@@ -1,0 +1,257 @@
+"""A wheel, open for reading. Nothing in it is believed until it has been checked."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+
+from wheelfix.errors import InputError, WheelfixError
+from wheelfix.findings import Finding
+from wheelfix.progress import task
+from wheelfix.text import format_size, listing
+from wheelfix.wheel.inflate import CHUNK, unpack
+from wheelfix.wheel.limits import MAX_READ, MIB, Limits, UnsafeArchiveError, over_limit, unsafe
+from wheelfix.wheel.name import WheelName, canonical
+from wheelfix.wheel.paths import clashes
+from wheelfix.wheel.problems import find_problems
+from wheelfix.wheel.source import Source
+from wheelfix.wheel.threads import MOST_THREADS, for_each
+from wheelfix.wheel.zipformat import Member
+from wheelfix.wheel.zipreader import ZipReader
+
+__all__ = ["Archive", "Buffer", "Limits", "Member", "UnsafeArchiveError"]
+
+Buffer = bytes | bytearray | mmap.mmap
+
+HEAD_SIZE = 4096
+# What all threads together may hold in memory. Larger members go to a temporary file.
+_IN_MEMORY = 32 * MIB
+
+
+class Archive:
+    """Safe to share between threads."""
+
+    def __init__(self, path: str | Path, limits: Limits = Limits()) -> None:  # noqa: B008
+        self.path = Path(path)
+        self.limits = limits
+        self.digests: dict[str, bytes] = {}
+        """The SHA-256 of each member that `scan` has read."""
+        self._source = Source(self.path)
+        self.size = self._source.size
+        try:
+            self.name = WheelName.parse(self.path.name)
+            with self._blaming():
+                reader = ZipReader(self._source, limits)
+                self.members: dict[str, Member] = reader.members
+                self._refuse_bomb()
+                self._refuse_clashes()
+                self.problems: list[Finding] = list(find_problems(reader, self.name, self.size))
+                self.dist_info = self._find_dist_info()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Archive:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._source.close()
+
+    def chunks(self, name: str, chunk_size: int = CHUNK) -> Iterator[bytes]:
+        """A member's content, bit by bit. It is known to be sound only once all is read."""
+        with self._blaming():
+            yield from unpack(self._source, self.members[name], chunk_size)
+
+    def raw_chunks(self, name: str) -> Iterator[bytes]:
+        """A member's bytes as the archive holds them."""
+        member = self.members[name]
+        with self._blaming():
+            yield from self._source.chunks(member.offset, member.compressed_size, CHUNK)
+
+    def read(self, name: str) -> bytes:
+        """A whole member, up to 64 MiB. `mapped` takes any size."""
+        with self._blaming():
+            self.limits.check(self.members[name].size, MAX_READ, f"The size of {name!r}")
+        return b"".join(self.chunks(name))
+
+    def head(self, name: str, n: int) -> bytes:
+        return _take(self.chunks(name, min(max(n, HEAD_SIZE), CHUNK)), n)[:n]
+
+    def mapped(self, name: str) -> AbstractContextManager[Buffer]:
+        """A whole member of any size, valid until the context ends."""
+        return _held(self.members[name], self.chunks(name), _IN_MEMORY // 2)
+
+    def extract(self, name: str, destination: Path) -> None:
+        """Write a member to the file `destination`, which its owner may then read and edit."""
+        try:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            with destination.open("wb") as file:
+                file.writelines(self.chunks(name))
+            destination.chmod(self.members[name].mode & 0o755 | 0o600)
+        except OSError as error:
+            raise _no_room(name, error) from error
+
+    def scan(
+        self,
+        wanted: Callable[[Member, bytes], bool],
+        visit: Callable[[Member, Buffer], None],
+        jobs: int,
+    ) -> None:
+        """Inflate, check and hash each member once, in threads, largest first.
+
+        `wanted` sees a member's first 4096 bytes. If it agrees, `visit` gets the whole content,
+        which is valid only during the call.
+        """
+        self._scan(self.members.values(), wanted, visit, jobs)
+
+    def hash_members(self, names: Iterable[str], jobs: int) -> None:
+        """Check and hash those of these members that `scan` has not."""
+        if missing := [self.members[name] for name in names if name not in self.digests]:
+            self._scan(missing, lambda *_: False, lambda *_: None, jobs)
+
+    def _scan(
+        self,
+        members: Iterable[Member],
+        wanted: Callable[[Member, bytes], bool],
+        visit: Callable[[Member, Buffer], None],
+        jobs: int,
+    ) -> None:
+        jobs = max(1, min(jobs, MOST_THREADS))
+
+        def hashed(member: Member, stop: threading.Event) -> Iterator[bytes]:
+            digest = hashlib.sha256()
+            for chunk in unpack(self._source, member):
+                if stop.is_set():
+                    raise _Abandoned
+                digest.update(chunk)
+                advance(len(chunk))
+                yield chunk
+            self.digests[member.name] = digest.digest()
+
+        def scan_one(member: Member, stop: threading.Event) -> None:
+            chunks = hashed(member, stop)
+            try:
+                first = _take(chunks, HEAD_SIZE)
+                if wanted(member, first[:HEAD_SIZE]):
+                    with _held(member, chain([first], chunks), _IN_MEMORY // jobs) as content:
+                        visit(member, content)
+                for _ in chunks:
+                    pass
+            except _Abandoned:
+                pass
+
+        queue = sorted(members, key=lambda member: -member.size)
+        total = sum(member.size for member in queue)
+        with task(f"Reading {self.path.name}", total) as advance, self._blaming():
+            for_each(scan_one, queue, jobs)
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        """Put the wheel's name in front of what is said about it."""
+        try:
+            yield
+        except InputError as error:
+            if error.message.startswith(self.path.name):
+                raise
+            raise type(error)(f"{self.path.name}: {error.message}", error.fix) from error
+
+    def _refuse_bomb(self) -> None:
+        unpacked = sum(member.size for member in self.members.values())
+        allowed = self.limits.unpacked(self.size)
+        if unpacked > allowed:
+            raise over_limit(
+                f"It would unpack from {format_size(self.size)} to {format_size(unpacked)}, over "
+                f"the limit of {format_size(allowed)}. It may be an archive bomb.",
+                unpacked,
+            )
+
+    def _refuse_clashes(self) -> None:
+        for first, second in clashes(self.members, ignore_case=True):
+            if second.count("/") > first.count("/"):
+                raise unsafe(f"{first!r} is both a file and the folder of {second!r}.")
+            raise UnsafeArchiveError(
+                f"{first!r} and {second!r} differ only in case, so one can overwrite the other.",
+                "Rename or remove one of them, and build the wheel again.",
+            )
+
+    def _find_dist_info(self) -> str:
+        tops = {name.partition("/")[0] for name in self.members if ".dist-info/" in name}
+        folders = sorted(top for top in tops if top.endswith(".dist-info"))
+        if not folders:
+            raise UnsafeArchiveError(
+                "It has no .dist-info folder, so it is not a wheel.", "Build it again."
+            )
+        if len(folders) > 1:
+            message = f"pip refuses a wheel with several .dist-info folders: {listing(folders)}."
+            fix = "Delete the stale folder from the build tree, and build the wheel again."
+            self.problems.append(Finding("bad-archive", "error", "", message, fix))
+
+        def likeness(folder: str) -> tuple[bool, bool, bool]:
+            distribution, _, version = folder.removesuffix(".dist-info").rpartition("-")
+            return (
+                f"{folder}/WHEEL" in self.members,
+                canonical(distribution) == self.name.key,
+                version == self.name.version,
+            )
+
+        return max(folders, key=likeness)
+
+
+class _Abandoned(Exception):
+    """Another thread has failed, so this one's work is not needed."""
+
+
+def _take(chunks: Iterator[bytes], least: int) -> bytes:
+    """The first chunks, joined, up to the one that makes it `least` bytes."""
+    parts, size = [], 0
+    while size < least and (chunk := next(chunks, None)) is not None:
+        parts.append(chunk)
+        size += len(chunk)
+    return b"".join(parts)
+
+
+@contextmanager
+def _held(member: Member, chunks: Iterable[bytes], in_memory: int) -> Iterator[Buffer]:
+    if member.size <= CHUNK:
+        yield b"".join(chunks)
+    elif member.size <= in_memory:
+        content = bytearray()
+        for chunk in chunks:
+            content += chunk
+        yield content
+    else:
+        mapping = _spill(member, chunks)
+        try:
+            yield mapping
+        finally:
+            # A view kept by a traceback would make close() raise and hide the real error.
+            with suppress(BufferError):
+                mapping.close()
+
+
+def _spill(member: Member, chunks: Iterable[bytes]) -> mmap.mmap:
+    """The content in a mapped file without a name, which not even a kill leaves behind."""
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile(prefix="wheelfix-") as file:
+            file.writelines(chunks)
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise _no_room(member.name, error) from error
+
+
+def _no_room(name: str, error: OSError) -> WheelfixError:
+    return WheelfixError(
+        f"Cannot unpack {name!r}: {error.strerror}.",
+        "Free some space, or set TMPDIR to a folder that has room.",
+    )

@@ -1,0 +1,93 @@
+"""Unpacking one member in chunks, believing neither its size nor its checksum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from zlib_ng import zlib_ng as _zlib_ng
+
+from wheelfix.wheel import zipformat as z
+from wheelfix.wheel.limits import MIB, unsafe
+from wheelfix.wheel.source import Source
+from wheelfix.wheel.zipformat import Member
+
+CHUNK = MIB
+# Its stubs are incomplete, and wrong about `error`.
+zlib_ng: Any = _zlib_ng
+_LZMA_HEADER = 9
+_LARGEST_LZMA_DICTIONARY = 64 * MIB
+
+
+class _Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
+
+
+def unpack(source: Source, member: Member, chunk_size: int = CHUNK) -> Iterator[bytes]:
+    """The member's content. Raises before the first byte too many, and at the end if corrupt."""
+    size = crc = 0
+    if member.method == z.STORED or not member.compressed_size:
+        chunks = source.chunks(member.offset, member.compressed_size, chunk_size)
+    else:
+        chunks = _decompress(source, member, chunk_size)
+    for chunk in chunks:
+        size += len(chunk)
+        if size > member.size:
+            break
+        crc = zlib_ng.crc32(chunk, crc)
+        yield chunk
+    if size != member.size:
+        raise unsafe(f"{member.name!r} states a false size: it is not {member.size:,} bytes.")
+    if crc != member.crc:
+        raise unsafe(f"{member.name!r} is corrupt: it fails its CRC check.")
+
+
+def _decompress(source: Source, member: Member, chunk_size: int) -> Iterator[bytes]:
+    skip = _LZMA_HEADER if member.method == z.LZMA else 0
+    packed = source.chunks(member.offset + skip, member.compressed_size - skip, chunk_size)
+    engine, failure = _decompressor(source, member)
+    most = min(chunk_size, member.size + 1)
+    while not engine.eof:
+        data = next(packed, None) if engine.needs_input else b""
+        try:
+            chunk = engine.decompress(data or b"", most)
+        except failure as error:
+            raise unsafe(f"{member.name!r} is corrupt: {error}.") from error
+        if chunk:
+            yield chunk
+        elif data is None:
+            break
+    # LZMA need not mark its end.
+    cut_short = not engine.eof and member.method != z.LZMA
+    if cut_short or engine.unused_data or next(packed, None):
+        raise unsafe(f"{member.name!r} states a false compressed size.")
+
+
+def _decompressor(source: Source, member: Member) -> tuple[_Decompressor, type[Exception]]:
+    """An engine for the member's method, and what it raises on corrupt data."""
+    if member.method == z.DEFLATED:
+        return zlib_ng._ZlibDecompressor(wbits=-15), zlib_ng.error
+    if member.method == z.BZIP2:
+        import bz2
+
+        return bz2.BZ2Decompressor(), OSError
+    import lzma
+
+    header = source.read(member.offset, _LZMA_HEADER)
+    settings = {
+        "id": lzma.FILTER_LZMA1,
+        "lc": header[4] % 9,
+        "lp": header[4] // 9 % 5,
+        "pb": header[4] // 45,
+        "dict_size": min(int.from_bytes(header[5:], "little"), _LARGEST_LZMA_DICTIONARY),
+    }
+    try:
+        return lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=[settings]), lzma.LZMAError
+    except lzma.LZMAError as error:
+        raise unsafe(f"{member.name!r} is corrupt: {error}.") from error

@@ -1,0 +1,123 @@
+"""Reading and editing METADATA and WHEEL. Importing `email` would cost more than reading them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wheelfix.errors import InputError
+from wheelfix.wheel.archive import Archive
+from wheelfix.wheel.limits import MIB
+from wheelfix.wheel.name import WheelName
+
+_LONGEST_HEADERS = 4 * MIB
+# The headers end at the first line that is neither a field nor the continuation of one.
+_HEADER_LINE = re.compile(rb"[!-9;-~]*:|[ \t]|From ")
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a wheel says of itself. A missing field, or file, reads as empty."""
+
+    name: str
+    version: str
+    requires: tuple[str, ...]
+    requires_python: str
+    tags: tuple[str, ...]
+    root_is_purelib: bool
+    wheel_version: str = ""
+    metadata_version: str = ""
+    build: str = ""
+
+
+def read_metadata(archive: Archive) -> Metadata:
+    core, wheel = (_read_fields(archive, name) for name in ("METADATA", "WHEEL"))
+    return Metadata(
+        name=_first(core, "name"),
+        version=_first(core, "version"),
+        requires=tuple(core.get("requires-dist", ())),
+        requires_python=_first(core, "requires-python"),
+        tags=tuple(wheel.get("tag", ())),
+        root_is_purelib=_first(wheel, "root-is-purelib").lower() == "true",
+        wheel_version=_first(wheel, "wheel-version"),
+        metadata_version=_first(core, "metadata-version"),
+        build=_first(wheel, "build"),
+    )
+
+
+def parse_fields(document: bytes) -> dict[str, list[str]]:
+    """The values of each header, by its name in lower case."""
+    fields: dict[str, list[str]] = {}
+    for field in _split(document)[0]:
+        fields.setdefault(_key(field), []).append(_value(field))
+    return fields
+
+
+def add_requirements(metadata: bytes, requirements: Sequence[str]) -> bytes:
+    """METADATA with a `Requires-Dist` for each requirement that it does not have in these words."""
+    fields, body, newline = _split(metadata)
+    places = [index for index, field in enumerate(fields) if _key(field) == "requires-dist"]
+    present = {_value(fields[index]) for index in places}
+    added = [each for each in dict.fromkeys(requirements) if each not in present]
+    if not added:
+        return metadata
+    for requirement in added:
+        if not requirement.isprintable():
+            raise InputError(f"{requirement!r} is not a requirement.", "Write it on one line.")
+    after = places[-1] + 1 if places else len(fields)
+    fields[after:after] = [f"Requires-Dist: {each}".encode() + newline for each in added]
+    # Requires-Dist came with version 1.2.
+    fields = [re.sub(rb"(?i)^(metadata-version:\s*)1\.[01]\b", rb"\g<1>1.2", f) for f in fields]
+    return b"".join(fields) + body
+
+
+def retag(wheel_file: bytes, name: WheelName) -> bytes:
+    """WHEEL with the tags of `name`. A wheel that stops being `any` also stops being pure."""
+    fields, body, newline = _split(wheel_file)
+    places = [index for index, field in enumerate(fields) if _key(field) == "tag"]
+    old = [_value(fields[index]) for index in places]
+    if sorted(old) == sorted(name.tags):
+        return wheel_file
+    fields = [field for field in fields if _key(field) != "tag"]
+    at = places[0] if places else len(fields)
+    fields[at:at] = [f"Tag: {tag}".encode() + newline for tag in name.tags]
+    if "any" not in name.platform_tags and any(tag.endswith("-any") for tag in old):
+        impure = b"Root-Is-Purelib: false" + newline
+        fields = [impure if _key(field) == "root-is-purelib" else field for field in fields]
+    return b"".join(fields) + body
+
+
+def _read_fields(archive: Archive, file_name: str) -> dict[str, list[str]]:
+    name = f"{archive.dist_info}/{file_name}"
+    return parse_fields(archive.head(name, _LONGEST_HEADERS)) if name in archive.members else {}
+
+
+def _split(document: bytes) -> tuple[list[bytes], bytes, bytes]:
+    """Each field with its continuation lines, what follows them, and the line ending in use."""
+    newline = b"\r\n" if document.partition(b"\n")[0].endswith(b"\r") else b"\n"
+    starts: list[int] = []
+    end = 0
+    for line in re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n|\Z)", document):
+        if not _HEADER_LINE.match(line[0]):
+            break
+        if not starts or line[0][:1] not in b" \t":
+            starts.append(end)
+        end = line.end()
+    fields = [document[start:stop] for start, stop in zip(starts, [*starts[1:], end], strict=False)]
+    if fields and not fields[-1].endswith((b"\n", b"\r")):
+        fields[-1] += newline
+    return fields, document[end:], newline
+
+
+def _key(field: bytes) -> str:
+    return field.partition(b":")[0].decode("latin-1").lower()
+
+
+def _value(field: bytes) -> str:
+    lines = field.partition(b":")[2].splitlines()
+    return b" ".join(line.strip() for line in lines).strip().decode(errors="replace")
+
+
+def _first(fields: dict[str, list[str]], key: str) -> str:
+    return fields.get(key, [""])[0]

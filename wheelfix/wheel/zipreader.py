@@ -1,0 +1,220 @@
+"""Reading a zip's headers, strictly.
+
+`zipfile` believes the central directory and never sees most of what PyPI refuses. Here every
+byte of the file must belong to one record, and each local header must agree with the directory.
+"""
+
+from __future__ import annotations
+
+import stat
+import struct
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from wheelfix.wheel import zipformat as z
+from wheelfix.wheel.limits import MAX_DIRECTORY, MAX_ENTRIES, Limits, unsafe
+from wheelfix.wheel.paths import clean_name
+from wheelfix.wheel.source import Source
+from wheelfix.wheel.zipend import DirectoryPlace, find_directory
+from wheelfix.wheel.zipformat import Member
+
+Oddity = Literal[
+    "descriptor", "comment", "stray", "extra", "method", "encoding", "backslash", "dots", "folder"
+]
+
+# With or without a signature, and with sizes of four or eight bytes.
+_DESCRIPTOR_SIZES = (12, 16, 20, 24)
+_LOCAL_ZIP64_SIZES = (0, 8, 16, 24, 28)
+_BEST_DEFLATE_RATIO = 1032
+
+
+class _Entry(NamedTuple):
+    """What the central directory says. Sorts in the order of the file."""
+
+    offset: int
+    raw_name: bytes
+    flags: int
+    method: int
+    crc: int
+    compressed_size: int
+    size: int
+    attributes: int
+
+
+class ZipReader:
+    """`members` holds the files. `oddities` holds what is wrong but readable, with its names."""
+
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self.members: dict[str, Member] = {}
+        self.oddities: dict[Oddity, list[str]] = {}
+        self._source = source
+        self._folders: set[str] = set()
+        place = find_directory(source)
+        limits.check(place.entries, MAX_ENTRIES, "The number of entries")
+        limits.check(place.size, MAX_DIRECTORY, "The size of the central directory")
+        if place.shift or place.trailing:
+            self._note("stray", "")
+        self._read_members(sorted(self._entries(place), reverse=True), place.offset)
+
+    def _note(self, oddity: Oddity, name: str) -> None:
+        names = self.oddities.setdefault(oddity, [])
+        if name not in names[-1:]:
+            names.append(name)
+
+    def _entries(self, place: DirectoryPlace) -> Iterator[_Entry]:
+        data = self._source.read(place.offset, place.size)
+        at = 0
+        for _ in range(place.entries):
+            if at + z.CENTRAL.size > len(data) or not data.startswith(z.CENTRAL_SIGNATURE, at):
+                raise unsafe("Its central directory is corrupt.")
+            fields = z.CENTRAL.unpack_from(data, at)
+            flags, method, _, crc, packed, size, name_size, extra_size, comment = fields[3:12]
+            attributes, offset = fields[14:]
+            extra_at = at + z.CENTRAL.size + name_size
+            raw_name = data[at + z.CENTRAL.size : extra_at]
+            at = extra_at + extra_size + comment
+            if extra_size:
+                zip64 = self._zip64(data[extra_at : extra_at + extra_size], raw_name)
+                size, packed, offset = _widen(zip64, (size, packed, offset), raw_name)
+            if comment:
+                self._note("comment", _decode(raw_name))
+            offset += place.shift
+            yield _Entry(offset, raw_name, flags, method, crc, packed, size, attributes)
+        if at != len(data):
+            raise unsafe("Its central directory does not hold the number of entries it states.")
+
+    def _zip64(self, extra: bytes, raw_name: bytes) -> bytes:
+        """The ZIP64 field among the extra fields, all of which are checked."""
+        known: dict[int, bytes] = {}
+        at = fields = 0
+        while at + z.EXTRA.size <= len(extra):
+            kind, size = z.EXTRA.unpack_from(extra, at)
+            at += z.EXTRA.size + size
+            fields += 1
+            if kind in known or (kind and fields > 64):
+                raise unsafe(f"The header of {_decode(raw_name)!r} repeats an extra field.")
+            if kind in (z.ZIP64_EXTRA, z.UNICODE_PATH_EXTRA):
+                known[kind] = extra[at - size : at]
+            elif not kind and not extra[at:].strip(b"\0"):
+                at += (len(extra) - at) // 4 * 4 if at < len(extra) else 0  # alignment padding
+        if at != len(extra):
+            self._note("extra", _decode(raw_name))
+        # Some unpackers take this second name, and some the first.
+        second_name = known.get(z.UNICODE_PATH_EXTRA, b"")[5:]
+        if second_name and second_name != _decode(raw_name).encode():
+            names = f"{_decode(raw_name)!r} and {_decode(second_name)!r}"
+            raise unsafe(f"One entry has two names: {names}.")
+        return known.get(z.ZIP64_EXTRA, b"")
+
+    def _read_members(self, entries: list[_Entry], directory_offset: int) -> None:
+        if entries and entries[-1].offset:
+            self._note("stray", "")
+        while entries:
+            entry = entries.pop()
+            spelled = _decode(entry.raw_name)
+            start, has_descriptor = self._read_local_header(entry, spelled)
+            following = entries[-1].offset if entries else directory_offset
+            gap = following - start - entry.compressed_size
+            if gap < 0:
+                raise unsafe(f"The data of {spelled!r} overlaps the next entry.")
+            if has_descriptor:
+                self._note("descriptor", spelled)
+            if gap not in (_DESCRIPTOR_SIZES if has_descriptor else (0,)):
+                self._note("stray", spelled)
+            self._add(entry, spelled, start)
+
+    def _read_local_header(self, entry: _Entry, spelled: str) -> tuple[int, bool]:
+        """Where the entry's data starts, and whether a data descriptor follows it."""
+        header = self._source.read(entry.offset, z.LOCAL.size + len(entry.raw_name))
+        signature, _, flags, method, _, crc, packed, size, name_size, extra_size = (
+            z.LOCAL.unpack_from(header)
+        )
+        if signature != z.LOCAL_SIGNATURE:
+            raise unsafe(f"The local header of {spelled!r} is missing.")
+        if name_size != len(entry.raw_name) or not header.endswith(entry.raw_name):
+            raise unsafe(f"{spelled!r} has another name in its local header.")
+        if (flags | entry.flags) & z.ENCRYPTED_FLAGS:
+            raise unsafe(f"{spelled!r} is encrypted.")
+        start = entry.offset + len(header)
+        if extra_size:
+            zip64 = self._zip64(self._source.read(start, extra_size), entry.raw_name)
+            if z.SEE_ZIP64 in (size, packed) and len(zip64) >= 16:
+                size = packed = z.SEE_ZIP64  # A local field holds both sizes, or neither.
+            size, packed = _widen(zip64, (size, packed), entry.raw_name)
+            if not _pypi_reads_size(zip64, method, packed):
+                self._note("extra", spelled)
+        has_descriptor = bool(flags & z.DESCRIPTOR_FLAG)
+        if not has_descriptor and (size, packed) != (entry.size, entry.compressed_size):
+            raise unsafe(f"The two headers of {spelled!r} state different sizes.")
+        if method != entry.method or (crc != entry.crc and not has_descriptor):
+            raise unsafe(f"The two headers of {spelled!r} disagree.")
+        return start + extra_size, has_descriptor
+
+    def _add(self, entry: _Entry, spelled: str, start: int) -> None:
+        name = clean_name(spelled)
+        mode = entry.attributes >> 16
+        if stat.S_ISLNK(mode):
+            raise unsafe(f"{spelled!r} is a symbolic link, which a wheel may not hold.")
+        self._check_method(entry, spelled)
+        if not spelled.isascii() and not _is_declared_utf8(entry, spelled):
+            self._note("encoding", spelled)
+        if spelled.endswith(("/", "\\")):
+            if entry.size:
+                raise unsafe(f"The folder {spelled!r} holds data of its own.")
+            if spelled in self._folders:
+                self._note("folder", spelled)
+            self._folders.add(spelled)
+            return
+        if not name:
+            raise unsafe("An entry has no name.")
+        if name in self.members:
+            raise unsafe(f"The name {name!r} is repeated.")
+        if name != spelled:
+            self._note("backslash" if "\\" in spelled else "dots", spelled)
+        mode = mode & 0o777 or 0o644
+        self.members[name] = Member(
+            name, entry.size, entry.compressed_size, mode, entry.method, entry.crc, start
+        )
+
+    def _check_method(self, entry: _Entry, spelled: str) -> None:
+        if entry.method == z.STORED:
+            possible = entry.size == entry.compressed_size
+        elif entry.method == z.DEFLATED:
+            possible = entry.size <= entry.compressed_size * _BEST_DEFLATE_RATIO
+        elif entry.method in (z.BZIP2, z.LZMA):
+            possible = True
+            self._note("method", spelled)
+        else:
+            raise unsafe(f"{spelled!r} uses compression method {entry.method}, not deflate.")
+        if not possible:
+            raise unsafe(
+                f"{spelled!r} states a false size: {entry.size:,} bytes "
+                f"from {entry.compressed_size:,}."
+            )
+
+
+def _decode(raw_name: bytes) -> str:
+    # Several zip tools write UTF-8 without saying so, and cp437 text is hardly ever valid UTF-8.
+    try:
+        return raw_name.decode()
+    except UnicodeDecodeError:
+        return raw_name.decode("cp437")
+
+
+def _is_declared_utf8(entry: _Entry, spelled: str) -> bool:
+    return bool(entry.flags & z.UTF8_FLAG) and spelled.encode() == entry.raw_name
+
+
+def _widen(zip64: bytes, values: tuple[int, ...], raw_name: bytes) -> list[int]:
+    """The values, with each that defers to the ZIP64 field taken from there."""
+    if len(zip64) < 8 * values.count(z.SEE_ZIP64):
+        raise unsafe(f"The ZIP64 field of {_decode(raw_name)!r} is too short.")
+    wide = iter(struct.unpack_from(f"<{values.count(z.SEE_ZIP64)}Q", zip64))
+    return [next(wide) if value == z.SEE_ZIP64 else value for value in values]
+
+
+def _pypi_reads_size(zip64: bytes, method: int, compressed_size: int) -> bool:
+    """PyPI takes the compressed size from a local ZIP64 field whenever there is one."""
+    if len(zip64) not in _LOCAL_ZIP64_SIZES or (len(zip64) == 8 and method != z.STORED):
+        return False
+    return not zip64 or int.from_bytes(zip64[8:16] or zip64, "little") == compressed_size
