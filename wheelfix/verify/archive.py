@@ -1,0 +1,211 @@
+"""Checks on the wheel as a package: its zip, its RECORD, its metadata and its size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from wheelfix.findings import Finding, Severity
+from wheelfix.text import format_size, listing, plural
+from wheelfix.wheel.archive import Archive
+from wheelfix.wheel.layout import SCHEMES, locate
+from wheelfix.wheel.limits import PYPI_FILE_SIZE
+from wheelfix.wheel.metadata import Metadata
+from wheelfix.wheel.name import canonical
+from wheelfix.wheel.record import MalformedRecordError, compare_record
+
+_REBUILD = "Build the wheel again. To rename or retag one, use `wheel tags`, not `mv`."
+
+
+def check_archive(archive: Archive, metadata: Metadata, max_size: int | None) -> Iterator[Finding]:
+    """Call it after `archive.scan`, whose hashes it compares with RECORD."""
+    yield from archive.problems
+    yield from _check_layout(archive)
+    yield from _check_record(archive)
+    yield from _check_identity(archive, metadata)
+    yield from _check_wheel_file(archive, metadata)
+    yield from _check_size(archive, max_size)
+
+
+def _check_layout(archive: Archive) -> Iterator[Finding]:
+    in_data = [name for name in archive.members if name.partition("/")[0].endswith(".data")]
+    homeless = [name for name in in_data if "/" in name and locate(name)[1] == name]
+    if homeless:
+        yield Finding(
+            "bad-archive",
+            "error",
+            _only(homeless),
+            f"pip refuses files in .data that are in no install scheme: {listing(homeless)}.",
+            f"Move them into one of its folders {listing(SCHEMES, len(SCHEMES))}.",
+        )
+    shadowed = [
+        path
+        for name in in_data
+        for scheme, path in [locate(name)]
+        if scheme == "site" and path != name and path in archive.members
+        if archive.digests.get(path) != archive.digests.get(name)
+    ]
+    if shadowed:
+        yield Finding(
+            "bad-archive",
+            "warning",
+            _only(shadowed),
+            f"Two different files, one of them in .data, are installed as {listing(shadowed)}.",
+            "Remove one of the two, and build the wheel again.",
+        )
+
+
+def _check_record(archive: Archive) -> Iterator[Finding]:
+    record = f"{archive.dist_info}/RECORD"
+    fix = f"If the files are as you intend, wheelfix repair {archive.path.name} rewrites RECORD."
+    if record not in archive.members:
+        message = "RECORD is missing, so pip cannot install the wheel."
+        yield Finding("record-mismatch", "error", record, message, fix)
+        return
+    try:
+        differences = compare_record(archive)
+    except MalformedRecordError as error:
+        message = f"RECORD cannot be read: {error.message}."
+        yield Finding("record-mismatch", "error", record, message, fix)
+        return
+    kinds = (
+        (differences.changed, "has the wrong hash or size for {}"),
+        (differences.unlisted, "does not list {}"),
+        (differences.unhashed, "has a missing, weak or wrongly encoded hash for {}"),
+        (differences.absent, "lists {} that the wheel lacks"),
+    )
+    parts = [
+        f"{words.format(plural(len(names), 'file'))} ({listing(names)})"
+        for names, words in kinds
+        if names
+    ]
+    if parts:
+        severity: Severity = "error" if differences.changed or differences.unlisted else "warning"
+        file = _only([name for names, _ in kinds for name in names]) or record
+        yield Finding("record-mismatch", severity, file, f"RECORD {'; it '.join(parts)}.", fix)
+
+
+def _check_identity(archive: Archive, metadata: Metadata) -> Iterator[Finding]:
+    file = f"{archive.dist_info}/METADATA"
+    fields = {
+        "Metadata-Version": metadata.metadata_version,
+        "Name": metadata.name,
+        "Version": metadata.version,
+    }
+    if file not in archive.members:
+        yield _mismatch(file, "METADATA is missing, so pip cannot install the wheel.")
+        return
+    if missing := [field for field, value in fields.items() if not value]:
+        yield _mismatch(file, f"METADATA has no {listing(missing)}, so PyPI refuses the wheel.")
+        return
+    name = archive.name
+    stated = {
+        "the .dist-info folder": _split_folder(archive.dist_info, name.key),
+        "METADATA": (metadata.name, metadata.version),
+    }
+    others = [
+        f"{place} says {distribution} {version}".rstrip()
+        for place, (distribution, version) in stated.items()
+        if canonical(distribution) != name.key or not _same_version(version, name.version)
+    ]
+    if others:
+        yield _mismatch(
+            file,
+            f"The file name says {name.distribution} {name.version}, but {listing(others)}. "
+            "Installers and PyPI refuse a wheel whose name or version disagrees.",
+        )
+    elif _parse_version(name.version) is None:
+        yield _mismatch(file, f"{name.version} is not a valid version, so pip ignores the wheel.")
+
+
+def _split_folder(folder: str, key: str) -> tuple[str, str]:
+    """The name and version in a folder's name. Old tools left hyphens in either."""
+    parts = folder.removesuffix(".dist-info").split("-")
+    cuts = [cut for cut in range(1, len(parts)) if canonical("-".join(parts[:cut])) == key]
+    cut = cuts[0] if cuts else max(len(parts) - 1, 1)
+    return "-".join(parts[:cut]), "-".join(parts[cut:])
+
+
+def _same_version(first: str, second: str) -> bool:
+    if first == second:
+        return True
+    parsed = _parse_version(first)
+    return parsed is not None and parsed == _parse_version(second)
+
+
+def _parse_version(text: str) -> object:
+    """Something that is equal for equal versions, or None for what is no version."""
+    parts = text.split(".")
+    if text.isascii() and len(text) < 100 and all(map(str.isdigit, parts)):
+        numbers = list(map(int, parts))
+        while numbers and not numbers[-1]:
+            numbers.pop()
+        return numbers
+    from packaging.version import Version
+
+    try:
+        # A file name holds `_` where the version has `-`.
+        version = Version(text.replace("_", "-"))
+    except ValueError:
+        return None
+    plain = ".".join(map(str, version.release))
+    return _parse_version(plain) if str(version) == plain != text else version
+
+
+def _check_wheel_file(archive: Archive, metadata: Metadata) -> Iterator[Finding]:
+    file = f"{archive.dist_info}/WHEEL"
+    if file not in archive.members:
+        yield _mismatch(file, "WHEEL is missing, so pip cannot install the wheel.")
+        return
+    if metadata.wheel_version.partition(".")[0] != "1":
+        stated = f"Wheel-Version {metadata.wheel_version or 'missing'}"
+        yield _mismatch(file, f"WHEEL has {stated}, and pip installs only version 1.")
+        return
+    named = {tag.lower() for tag in archive.name.tags}
+    listed = {each for tag in metadata.tags for each in _expand(tag.lower())}
+    if named != listed:
+        yield _mismatch(
+            file,
+            f"The file name has the tags {listing(sorted(named))}, "
+            f"but WHEEL has {listing(sorted(listed)) or 'none'}.",
+            "warning" if named & listed else "error",
+        )
+
+
+def _expand(tag: str) -> list[str]:
+    """Some tools write the file name's dotted form into WHEEL."""
+    tags = [""]
+    for part in tag.split("-", 2):
+        tags = [f"{start}-{choice}" for start in tags for choice in part.split(".")[:16]]
+    return [each[1:] for each in tags]
+
+
+def _mismatch(file: str, message: str, severity: Severity = "error") -> Finding:
+    return Finding("metadata-mismatch", severity, file, message, _REBUILD)
+
+
+def _check_size(archive: Archive, max_size: int | None) -> Iterator[Finding]:
+    if archive.size <= (PYPI_FILE_SIZE if max_size is None else max_size):
+        return
+    largest = sorted(archive.members.values(), key=lambda member: -member.compressed_size)[:3]
+    shares = [
+        f"{member.name} ({format_size(member.compressed_size)})"
+        for member in largest
+        if member is largest[0] or member.compressed_size * 100 >= archive.size
+    ]
+    limit = "PyPI's default limit of 100 MiB"
+    if max_size is not None:
+        limit = f"its budget of {format_size(max_size)}"
+    yield Finding(
+        "size-limit",
+        "warning" if max_size is None else "error",
+        "",
+        f"The wheel is {format_size(archive.size)}, over {limit}. "
+        f"Largest, compressed: {listing(shares)}.",
+        "Strip it (wheelfix repair --strip), drop GPU code (wheelfix slim --sm LIST), or depend "
+        "on a large library's own wheel (--with). Where the index allows this size, "
+        f"pass --max-size {-(-archive.size // 2**20)}MiB.",
+    )
+
+
+def _only(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else ""
