@@ -1,0 +1,76 @@
+"""Resizing `__LINKEDIT`, the last segment. It holds tables and no code, so its parts may move."""
+
+from __future__ import annotations
+
+import struct
+
+from wheelfix.binary.macho import header as macho
+from wheelfix.binary.macho.header import Header, Segment, align
+from wheelfix.errors import EditError
+
+_TABLE_COMMANDS = (
+    *(macho.LC_CODE_SIGNATURE, macho.LC_DATA_IN_CODE),
+    *(macho.LC_DYLD_EXPORTS_TRIE, macho.LC_DYLD_CHAINED_FIXUPS),
+    0x16,  # two-level hints
+    0x1E,  # segment split information
+    0x26,  # function starts
+    0x2B,  # requirements of the libraries
+    0x2E,  # optimisation hints
+    0x36,  # atoms
+    0x37,  # function variants
+    0x38,  # their fixups
+    0x3A,  # lazily loaded libraries
+)
+# Which 32-bit fields of each command are file offsets into the segment.
+_OFFSET_FIELDS: dict[int, tuple[int, ...]] = {
+    macho.LC_SYMTAB: (0, 2),
+    macho.LC_DYSYMTAB: (6, 8, 10, 12, 14, 16),
+    macho.LC_DYLD_INFO: (0, 2, 4, 6, 8),
+    macho.LC_DYLD_INFO_ONLY: (0, 2, 4, 6, 8),
+    **dict.fromkeys(_TABLE_COMMANDS, (0,)),
+}
+_LARGEST_SLICE = 0xFFFFFFFF
+
+
+def last_segment(image: bytearray, header: Header) -> Segment:
+    """`__LINKEDIT`, once it is certain that nothing lies behind it."""
+    segment = header.linkedit
+    if segment is None or segment.offset < header.commands_end:
+        raise EditError("It has no __LINKEDIT segment.", "Link it again.")
+    end = segment.offset + segment.size
+    others = (each for each in header.segments if each is not segment and each.size)
+    if any(each.offset + each.size > segment.offset for each in others) or any(image[end:]):
+        raise EditError(
+            "It holds data behind its link tables, where the signature belongs.",
+            "Repair the file as the linker wrote it, before anything is appended.",
+        )
+    return segment
+
+
+def set_end(image: bytearray, header: Header, segment: Segment, end: int) -> None:
+    if end > _LARGEST_SLICE:
+        raise EditError("It would grow past 4 GiB, which Mach-O cannot hold.")
+    size = end - segment.offset
+    page = 0x4000 if header.architecture.startswith("arm") else 0x1000
+    memory_size = segment.memory_size if size <= segment.memory_size else align(size, page)
+    is_wide = segment.command.kind == macho.LC_SEGMENT_64
+    layout, place = ("<3Q", 32) if is_wide else ("<3I", 28)
+    struct.pack_into(
+        layout, image, segment.command.offset + place, memory_size, segment.offset, size
+    )
+
+
+def set_fields(image: bytearray, command: macho.Command, first: int, *values: int) -> None:
+    struct.pack_into(f"<{len(values)}I", image, command.offset + 8 + 4 * first, *values)
+
+
+def open_gap(image: bytearray, header: Header, position: int, size: int) -> None:
+    """Insert zeros between two tables. Apple's tools insist that the tables keep their order."""
+    segment = last_segment(image, header)
+    set_end(image, header, segment, segment.offset + segment.size + size)
+    image[position:position] = bytes(size)
+    for command in header.all(*_OFFSET_FIELDS):
+        for field in _OFFSET_FIELDS[command.kind]:
+            offset = command.numbers(field + 1)[field]
+            if offset >= position:
+                set_fields(image, command, field, min(offset + size, _LARGEST_SLICE))
