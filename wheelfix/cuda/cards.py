@@ -49,6 +49,7 @@ GPUS: dict[int, Gpu] = {
     100: Gpu("Blackwell", "B200, GB200", r"b[12]00|gb200"),
     101: Gpu("Blackwell", "Jetson Thor under CUDA 12"),
     103: Gpu("Blackwell", "B300, GB300", r"g?b300"),
+    107: Gpu("Rubin", ""),
     110: Gpu("Blackwell", "Jetson Thor", r"thor"),
     120: Gpu("Blackwell", "RTX 50 series, RTX PRO", r"rtx50([5-9]0d?)?|rtxpro([1-6]\d00)?"),
     121: Gpu("Blackwell", "DGX Spark", r"gb10|(dgx)?spark"),
@@ -69,6 +70,7 @@ GENERATIONS: dict[str, tuple[int, ...]] = {
     "adalovelace": (89,),
     "hopper": (90,),
     "blackwell": (100, 103, 120, 121),
+    "rubin": (107,),
 }
 
 _BRAND = re.compile(r"^(nvidia)?(geforce|tesla|jetson)?(agx)?")

@@ -1,18 +1,18 @@
-"""Reading fatbins: rows of containers, each with one image for each GPU that it was built for.
+"""Reading the GPU code of a library or of a loose file.
 
-This runs in every scan, so it walks headers. Beyond them it looks at one small image of each
-container, to tell the stubs without kernels from real code.
+This runs in every scan, so it lives on headers. It unpacks only images small enough to be stubs
+without kernels, and one more where nothing else names the toolkit.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from wheelfix.cuda import images
+from wheelfix.cuda import headers, images
 from wheelfix.cuda.drivers import toolkit_of_ptx
-from wheelfix.cuda.model import Buffer, Code, Compression, Container, Entry, Kind
+from wheelfix.cuda.model import Buffer, Container, Entry
 from wheelfix.errors import MalformedBinaryError
 
 __all__ = [
@@ -26,160 +26,124 @@ __all__ = [
 
 # A PE image keeps the first eight letters of a section's name.
 _RELOCATABLE_SECTIONS = frozenset({"__nv_relfatbin", "__nv_rel"})
+_WRAPPER_SECTIONS = frozenset({".nvFatBinSegment", ".nvFatBi"})
 SECTION_NAMES = frozenset({".nv_fatbin", ".nv_fatb", *_RELOCATABLE_SECTIONS})
 LOOSE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
 
-MAGIC = b"\x50\xed\x55\xba"
-CONTAINER_HEADER = struct.Struct("<4sHHQ")
-# An empty container before this many zeros was emptied by `slim`. Linkers pad with fewer.
-EMPTIED_GAP = 512
-
-_ENTRY_HEADER = struct.Struct("<HxxIQI4xHHI8xQ8xQ")
-_KINDS: dict[int, Kind] = {1: "ptx", 2: "sass", 8: "lto"}
-_COMPRESSIONS: dict[int, Compression] = {0: "", 0x2000: "lz4", 0x8000: "zstd"}
-_COMPRESSION_FLAGS = 0xF000
-_SUFFIXES = {0x100000: "a", 0x200000: "f"}
-_SUFFIX_FLAGS = 0x300000
-_MOST_HEADERS = 500_000
+# The magic and the version of the wrapper that registers a device-linked container.
+_LINKED_WRAPPER = struct.pack("<II", 0x466243B1, 2)
+_MOST_LINKED = 10_000
+# A PE's pointers include its base, which is a multiple of this.
+_BASE_ALIGNMENT = 1 << 16
 _LARGEST_STUB = 64 << 10
+_UNPACKING_BUDGET = 256 << 20
 _PTX_HEAD = 64 << 10
-_ZEROS = bytes(1 << 16)
 
-_code = lru_cache(maxsize=256)(Code)
+_Section = tuple[str, int, int, int]
 
 
-def read_sections(
-    data: Buffer, sections: Iterable[tuple[str, int, int, int]]
-) -> tuple[Container, ...]:
+def read_sections(data: Buffer, sections: Iterable[_Section]) -> tuple[Container, ...]:
     """All GPU code of a library, given its sections as (name, offset, size, address)."""
+    known = SECTION_NAMES | _WRAPPER_SECTIONS
+    by_name = {section[0]: section for section in sections if section[0] in known and section[2]}
+    uses_rdc = not _RELOCATABLE_SECTIONS.isdisjoint(by_name)
+    linked = _linked_addresses(data, by_name.values()) if uses_rdc else set()
     containers: list[Container] = []
     end = 0
-    wanted = (section for section in sections if section[0] in SECTION_NAMES and section[2])
-    for name, offset, size, _ in sorted(wanted, key=lambda section: section[1]):
+    for name, offset, size, address in sorted(by_name.values(), key=lambda section: section[1]):
+        if name not in SECTION_NAMES:
+            continue
         if offset < end:
             raise MalformedBinaryError("its sections of GPU code overlap")
         end = offset + size
-        containers += read_containers(data, offset, size, relocatable=name in _RELOCATABLE_SECTIONS)
+        for container in read_containers(data, offset, size):
+            if name in _RELOCATABLE_SECTIONS:
+                container = container._replace(relocatable=True)
+            elif (
+                linked is None or (address + container.offset - offset) % _BASE_ALIGNMENT in linked
+            ):
+                container = container._replace(linked=True)
+            containers.append(container)
     return tuple(containers)
 
 
-def read_containers(
-    data: Buffer, offset: int, size: int, *, relocatable: bool = False
-) -> tuple[Container, ...]:
+def read_containers(data: Buffer, offset: int, size: int) -> tuple[Container, ...]:
     """The containers of one section."""
     if offset < 0 or size < 0 or offset + size > len(data):
         raise MalformedBinaryError("its section of GPU code runs past the end of the file")
-    found = [
-        _look_inside(data, container._replace(relocatable=relocatable))
-        for container in _walk(data, offset, offset + size)
-    ]
-    return _with_toolkits(data, found)
+    return _inspect(data, list(headers.walk(data, offset, offset + size)))
 
 
 def read_loose(name: str, data: Buffer) -> tuple[Container, ...]:
     """A `.cubin`, `.fatbin` or `.ptx` file; () if it holds something else under such a name."""
     size = len(data)
-    if data[:4] == MAGIC:
+    if data[:4] == headers.MAGIC:
         return tuple(each._replace(loose=True) for each in read_containers(data, 0, size))
     if images.is_cubin(data):
         entry = Entry(images.Cubin(data, 0, size).code, 0, size, 0, size, size)
     elif name.lower().endswith(".ptx") and (header := images.ptx_header(bytes(data[:_PTX_HEAD]))):
         entry = Entry(header[0], 0, size, 0, size, size, isa=header[1])
-    elif name.lower().endswith(".cubin") and data[:4] == b"\x7fELF" and size < 64:
-        raise MalformedBinaryError("a cubin is truncated")
     else:
         return ()
-    return _with_toolkits(data, [_look_inside(data, Container(0, 0, (entry,), loose=True))])
+    return _inspect(data, [Container(0, size, 0, (entry,), loose=True)])
 
 
-def _walk(data: Buffer, offset: int, end: int) -> Iterator[Container]:
-    headers = 0
-    offset = _skip_zeros(data, offset, end)
-    while offset < end:
-        if offset + CONTAINER_HEADER.size > end:
-            raise MalformedBinaryError(f"the fatbin at {offset:#x} is truncated")
-        _, _, header_size, size = CONTAINER_HEADER.unpack_from(data, offset)
-        stop = offset + header_size + size
-        if header_size < CONTAINER_HEADER.size or stop > end:
-            raise MalformedBinaryError(
-                f"the fatbin at {offset:#x} runs past the end of its section"
-            )
-        entries = []
-        position = offset + header_size
-        while position < stop and headers + len(entries) < _MOST_HEADERS:
-            entries.append(_read_entry(data, position, stop))
-            position += entries[-1].size
-        headers += 1 + len(entries)
-        if headers > _MOST_HEADERS:
-            raise MalformedBinaryError(f"it has more than {_MOST_HEADERS} GPU images")
-        following = _skip_zeros(data, stop, end)
-        emptied = not entries and following - stop >= EMPTIED_GAP
-        yield Container(offset, header_size, tuple(entries), has_kernels=bool(entries) or emptied)
-        offset = following
+def _linked_addresses(data: Buffer, sections: Iterable[_Section]) -> set[int] | None:
+    """Where the outputs of device links lie; None if the pointers are left to the loader."""
+    pointers: list[int] = []
+    for name, offset, size, _ in sections:
+        position, end = offset, min(offset + size, len(data))
+        while name in _WRAPPER_SECTIONS and len(pointers) < _MOST_LINKED:
+            position = data.find(_LINKED_WRAPPER, position, end)
+            if position < 0:
+                break
+            position += len(_LINKED_WRAPPER)
+            pointers.append(int.from_bytes(data[position : position + 8], "little"))
+    return {pointer % _BASE_ALIGNMENT for pointer in pointers} if all(pointers) else None
 
 
-def _skip_zeros(data: Buffer, offset: int, end: int) -> int:
-    """The start of the next container, or `end`. Only padding may lie before it."""
-    following = data.find(MAGIC, offset, end)
-    if following < 0:
-        following = end
-    for start in range(offset, following, len(_ZEROS)):
-        if not _ZEROS.startswith(data[start : min(start + len(_ZEROS), following)]):
-            raise MalformedBinaryError(f"its section of GPU code has no fatbin at {offset:#x}")
-    return following
+def _inspect(data: Buffer, containers: list[Container]) -> tuple[Container, ...]:
+    """Add what headers do not tell: whether there are kernels, and which toolkit made them."""
+    budget = _UNPACKING_BUDGET
+    inspected = []
+    for container in containers:
+        runnable = [entry for entry in container.entries if entry.code.runnable]
+        has_kernels = container.has_kernels
+        if container.entries and all(entry.image_size <= _LARGEST_STUB for entry in runnable):
+            budget -= sum(entry.unpacked_size for entry in runnable)
+            # All are asked: a kernel under `#if __CUDA_ARCH__` is absent from some images.
+            has_kernels = budget < 0 or any(_may_hold_kernels(data, entry) for entry in runnable)
+        toolkit = _toolkit_at_hand(data, runnable)
+        inspected.append(container._replace(has_kernels=has_kernels, toolkit=toolkit))
+
+    # Where only compressed cubins could tell the toolkit, the smallest speaks for all.
+    untold = [e for each in inspected if not each.toolkit for e in each.entries if _is_sass(e)]
+    if not untold:
+        return tuple(inspected)
+    toolkit = _toolkit_of_cubin(data, min(untold, key=lambda entry: entry.unpacked_size))
+    return tuple(each if each.toolkit else each._replace(toolkit=toolkit) for each in inspected)
 
 
-def _read_entry(data: Buffer, offset: int, end: int) -> Entry:
-    if offset + _ENTRY_HEADER.size > end:
-        raise MalformedBinaryError(f"the GPU image at {offset:#x} is truncated")
-    kind, header_size, padded, packed, minor, major, number, flags, unpacked = (
-        _ENTRY_HEADER.unpack_from(data, offset)
-    )
-    compression = _COMPRESSIONS.get(flags & _COMPRESSION_FLAGS, "other")
-    if not compression:
-        packed = unpacked = padded
-    if header_size < _ENTRY_HEADER.size or offset + header_size + padded > end or packed > padded:
-        raise MalformedBinaryError(f"the GPU image at {offset:#x} runs past the end of its fatbin")
-    code = _code(_KINDS.get(kind, "other"), number, _SUFFIXES.get(flags & _SUFFIX_FLAGS, ""))
-    isa = (major, minor) if code.kind == "ptx" else (0, 0)
-    return Entry(
-        code, offset, header_size + padded, header_size, packed, unpacked, compression, isa
-    )
-
-
-def _look_inside(data: Buffer, container: Container) -> Container:
-    """Learn from the cheapest images whether there are kernels, and which toolkit made them."""
-    runnable = [entry for entry in container.entries if entry.code.kind in ("sass", "ptx")]
-    if not runnable:
-        return container._replace(has_kernels=False) if container.entries else container
-    toolkit = toolkit_of_ptx(max(entry.isa for entry in runnable))
-    # The largest decides: a kernel under `#if __CUDA_ARCH__` is absent from some of the images.
-    largest = max(runnable, key=lambda entry: entry.unpacked_size)
-    has_kernels = True
+def _may_hold_kernels(data: Buffer, entry: Entry) -> bool:
     try:
-        if largest.unpacked_size <= _LARGEST_STUB:
-            has_kernels = any(any(images.kernels(data, entry)) for entry in runnable[-64:])
-        plain = next((e for e in runnable if e.code.kind == "sass" and not e.compression), None)
-        if plain and not toolkit:
-            toolkit = images.open_cubin(data, plain).toolkit
+        return any(images.kernels(data, entry))
     except MalformedBinaryError:
-        pass
-    return container._replace(has_kernels=has_kernels, toolkit=toolkit)
+        # Vendors obfuscate images, so one that we cannot read may be sound.
+        return True
 
 
-def _with_toolkits(data: Buffer, containers: list[Container]) -> tuple[Container, ...]:
-    """Where only compressed cubins could tell the toolkit, the smallest speaks for all."""
-    cubins = [
-        entry
-        for container in containers
-        if not container.toolkit
-        for entry in container.entries
-        if entry.code.kind == "sass"
-    ]
-    if not cubins:
-        return tuple(containers)
-    try:
-        toolkit = images.open_cubin(data, min(cubins, key=lambda e: e.unpacked_size)).toolkit
-    except MalformedBinaryError:
-        toolkit = 0
-    return tuple(each if each.toolkit else each._replace(toolkit=toolkit) for each in containers)
+def _toolkit_at_hand(data: Buffer, entries: Sequence[Entry]) -> int:
+    if toolkit := toolkit_of_ptx(max((entry.isa for entry in entries), default=(0, 0))):
+        return toolkit
+    plain = (e for e in entries if _is_sass(e) and not e.compression and not e.part)
+    return next((_toolkit_of_cubin(data, entry) for entry in plain), 0)
+
+
+def _toolkit_of_cubin(data: Buffer, entry: Entry) -> int:
+    with suppress(MalformedBinaryError):
+        return images.open_cubin(data, entry).toolkit
+    return 0
+
+
+def _is_sass(entry: Entry) -> bool:
+    return entry.code.kind == "sass"

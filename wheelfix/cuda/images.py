@@ -6,6 +6,9 @@ import re
 import struct
 import sys
 from collections.abc import Iterator
+from importlib import import_module
+from itertools import islice
+from types import ModuleType
 from typing import NamedTuple
 
 from wheelfix.cuda.model import Buffer, Code, Entry
@@ -15,14 +18,15 @@ LARGEST_UNPACKED = 64 << 20
 _EM_CUDA = 190
 _SYMTAB, _NOTE = 2, 7
 _FUNCTION, _KERNEL = 2, 0x10
-_CUDA_INFO_NOTE = 1000
 _OLD_ABI, _OLD_ABI_SPECIFIC, _NEW_ABI_SPECIFIC = 7, 0x800, 0x8
 _LONGEST_NAME = 4096
-_MOST_NOTES = 16
+_MOST_NOTES, _LONGEST_NOTE = 4, 1024
 
 _HEADER = struct.Struct("<4sBxxxB7xxxHI16xQI6xHH2x")
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBB18x")
+_NOTED_TARGET = re.compile(rb"-arch[ =]sm_\d+([af])")
+_NOTED_RELEASE = re.compile(rb"release (\d\d)\.(\d\d?)")
 _PTX_KERNEL = re.compile(rb"\.entry\s{1,80}([\w$%]{1,4096})")
 _PTX_VERSION = re.compile(rb"^[ \t]{0,80}\.version[ \t]+(\d{1,2})\.(\d{1,2})", re.MULTILINE)
 _PTX_TARGET = re.compile(rb"^[ \t]{0,80}\.target[ \t]+sm_(\d{2,3})([af]?)", re.MULTILINE)
@@ -40,15 +44,15 @@ def payload(data: Buffer, entry: Entry) -> bytes:
     start = entry.offset + entry.header_size
     if entry.unpacked_size > LARGEST_UNPACKED or entry.compression == "other":
         raise MalformedBinaryError(f"the GPU image at {entry.offset:#x} cannot be unpacked")
-    stored = bytes(data[start : start + entry.stored_size])
-    if not entry.compression:
-        return stored
-    try:
-        unpack = _unpack_lz4 if entry.compression == "lz4" else _unpack_zstd
-        return unpack(stored, entry.unpacked_size)
-    except ValueError as error:
-        message = f"the compressed GPU image at {entry.offset:#x} is corrupt"
-        raise MalformedBinaryError(message) from error
+    image = bytes(data[start : start + entry.stored_size])
+    if entry.compression:
+        try:
+            unpack = _unpack_lz4 if entry.compression == "lz4" else _unpack_zstd
+            image = unpack(image, entry.unpacked_size)
+        except ValueError as error:
+            message = f"the compressed GPU image at {entry.offset:#x} is corrupt"
+            raise MalformedBinaryError(message) from error
+    return image[entry.part[0] : sum(entry.part)] if entry.part else image
 
 
 def _unpack_lz4(stored: bytes, size: int) -> bytes:
@@ -61,15 +65,15 @@ def _unpack_lz4(stored: bytes, size: int) -> bytes:
 
 
 def _unpack_zstd(stored: bytes, size: int) -> bytes:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
+    zstd = import_zstd()
     try:
-        return zstd.ZstdDecompressor().decompress(stored, max_length=size)
+        return bytes(zstd.ZstdDecompressor().decompress(stored, max_length=size))
     except zstd.ZstdError as error:
         raise ValueError from error
+
+
+def import_zstd() -> ModuleType:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
 class Cubin:
@@ -91,18 +95,21 @@ class Cubin:
             number, specific = self._flags & 0xFF, self._flags & _OLD_ABI_SPECIFIC
         else:
             number, specific = self._flags >> 8 & 0xFF, self._flags & _NEW_ABI_SPECIFIC
+        # From CUDA 13 the flags no longer tell, but the assembler notes its own options.
+        if noted := _NOTED_TARGET.search(self._notes()):
+            return Code("sass", number, noted[1].decode())
         return Code("sass", number, "a" if specific and number >= 90 else "")
 
     @property
     def toolkit(self) -> int:
         if self._abi <= _OLD_ABI:
-            return int(self._version) if self._version > 1 else 0
-        for _, section in zip(range(_MOST_NOTES), self._sections(_NOTE), strict=False):
-            if section.size >= 32:
-                name_size, _, kind = struct.unpack("<III", self._bytes(section.offset, 12))
-                if kind == _CUDA_INFO_NOTE and name_size == 12:
-                    return int.from_bytes(self._bytes(section.offset + 28, 2), "little")
-        return 0
+            return int(self._version) if 1 < self._version < 1000 else 0
+        noted = _NOTED_RELEASE.search(self._notes())
+        return int(noted[1]) * 10 + min(int(noted[2]), 9) if noted else 0
+
+    def _notes(self) -> bytes:
+        notes = islice(self._sections(_NOTE), _MOST_NOTES)
+        return b"".join(self._bytes(note.offset, min(note.size, _LONGEST_NOTE)) for note in notes)
 
     def kernels(self) -> Iterator[str]:
         table = next(self._sections(_SYMTAB), None)
@@ -131,7 +138,7 @@ def is_cubin(head: Buffer) -> bool:
 
 
 def open_cubin(data: Buffer, entry: Entry) -> Cubin:
-    if not entry.compression:
+    if not entry.compression and not entry.part:
         return Cubin(data, entry.offset + entry.header_size, entry.stored_size)
     image = payload(data, entry)
     return Cubin(image, 0, len(image))

@@ -17,6 +17,11 @@ class Code(NamedTuple):
     number: int
     suffix: str = ""
 
+    @property
+    def runnable(self) -> bool:
+        """The driver loads it unaided, which is not so for the input of link-time optimisation."""
+        return self.kind in ("sass", "ptx")
+
     def __str__(self) -> str:
         prefix = {"sass": "sm", "ptx": "compute"}.get(self.kind, self.kind)
         return f"{prefix}_{self.number}{self.suffix}"
@@ -36,12 +41,20 @@ class Entry(NamedTuple):
     compression: Compression = ""
     isa: tuple[int, int] = (0, 0)
     """For PTX, the version of the language."""
+    part: tuple[int, int] | None = None
+    """`nvcc --concat` packs several images into one payload. Each is an Entry with the same
+    place in the file, and this is its offset and size in the unpacked payload."""
+
+    @property
+    def image_size(self) -> int:
+        return self.part[1] if self.part else self.unpacked_size
 
 
 class Container(NamedTuple):
     """The images of one source file. The driver picks one of them, or fails."""
 
     offset: int
+    size: int
     header_size: int
     entries: tuple[Entry, ...]
     has_kernels: bool = True
@@ -53,7 +66,3 @@ class Container(NamedTuple):
     """The output of such a link."""
     loose: bool = False
     """It is a file of its own, which the program chooses and loads by name."""
-
-    @property
-    def size(self) -> int:
-        return self.header_size + sum(entry.size for entry in self.entries)

@@ -46,6 +46,14 @@ class Target:
         return self.key + ("-real" if self.virtual is False else "")
 
     @property
+    def gpus(self) -> tuple[int, ...]:
+        """The GPUs that it stands for: one, or with `f` the later ones of the family too."""
+        if self.suffix != "f" or self.number in cards.TEGRA:
+            return (self.number,)
+        family = (n for n in cards.GPUS if n // 10 == self.number // 10 and n not in cards.TEGRA)
+        return tuple(number for number in family if number >= self.number)
+
+    @property
     def label(self) -> str:
         """`sm_61 (GTX 10 series, P4, P40)`."""
         return cards.describe(self.number, self.suffix)

@@ -1,0 +1,57 @@
+"""Whether a build gave every source file what `--sm` asked for. Stricter than running."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wheelfix.cuda import coverage
+from wheelfix.cuda.model import Code, Container
+from wheelfix.cuda.targets import Target
+from wheelfix.text import listing, plural
+
+
+class Unbuilt(NamedTuple):
+    target: Target
+    code: Code
+    lacking: tuple[Container, ...]
+    total: int
+
+    @property
+    def text(self) -> str:
+        """What follows the library's name in a sentence."""
+        kind = "machine code" if self.code.kind == "sass" else "PTX"
+        held = listing(map(str, coverage.codes(self.lacking)), 12) or "nothing"
+        if len(self.lacking) == self.total:
+            return f"has no {kind} for {self.target.label}; it was compiled for {held}"
+        share = f"{len(self.lacking)} of its {plural(self.total, 'CUDA source file')}"
+        return f"has no {kind} for {self.target.label} in {share}, compiled for {held}"
+
+
+def unbuilt(containers: Sequence[Container], targets: Sequence[Target]) -> list[Unbuilt]:
+    """Machine code is owed unless `real` is False, and PTX where `virtual` is True."""
+    loaded = coverage.counted(containers)
+    # A device link leaves the PTX with its inputs.
+    compiled = [each for each in containers if each.has_kernels and not each.linked] or loaded
+    found = []
+    for target in targets:
+        for code in _owed(target):
+            sources = loaded if code.kind == "sass" else compiled
+            if lacking := tuple(each for each in sources if not _holds(each, code)):
+                found.append(Unbuilt(target, code, lacking, len(sources)))
+    return found
+
+
+def _owed(target: Target) -> Iterator[Code]:
+    if target.real is not False:
+        yield Code("sass", target.number, target.suffix)
+    if target.virtual:
+        yield Code("ptx", target.number, target.suffix)
+
+
+def _holds(container: Container, wanted: Code) -> bool:
+    """Projects compile some files for `90a` where `90` is asked for, which serves that GPU."""
+    return any(
+        entry.code[:2] == wanted[:2] and wanted.suffix in ("", entry.code.suffix)
+        for entry in container.entries
+    )

@@ -1,0 +1,109 @@
+"""What gets one verdict: a library, or all the loose GPU files of a wheel together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeAlias
+
+from wheelfix.cuda import coverage, images
+from wheelfix.cuda.model import Buffer, Container
+from wheelfix.errors import MalformedBinaryError
+from wheelfix.text import plural
+
+GpuFiles: TypeAlias = Mapping[str, Sequence[Container]]
+Opener: TypeAlias = Callable[[str], AbstractContextManager[Buffer]]
+
+_NAMED_KERNELS = 3
+_CONTAINERS_OPENED = 8
+_SYMBOLS_SEEN = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    file: str
+    title: str
+    """Its name in a sentence."""
+    containers: Sequence[Container]
+    sources: Mapping[Container, tuple[str, Container]] = field(default_factory=dict)
+    """For containers merged from loose files, one of those files and what it holds."""
+
+    def source(self, container: Container) -> tuple[str, Container]:
+        return self.sources.get(container, (self.file, container))
+
+
+def libraries(files: GpuFiles) -> list[Library]:
+    """Files without kernels are left out."""
+    found, loose = [], {}
+    for name, containers in sorted(files.items()):
+        if not (with_kernels := coverage.counted(containers)):
+            continue
+        if with_kernels[0].loose:
+            loose[name] = with_kernels
+        else:
+            found.append(Library(name, name, containers))
+    return [*found, _pool(loose)] if loose else found
+
+
+def _pool(files: GpuFiles) -> Library:
+    """A program picks among loose files: `add.sm_80.cubin` and `add.sm_90.cubin` are one source."""
+    groups: dict[tuple[str, int], list[tuple[str, Container]]] = {}
+    for name, containers in files.items():
+        for index, container in enumerate(containers):
+            groups.setdefault((_without_gpu(name, container), index), []).append((name, container))
+    sources = {}
+    for index, group in enumerate(groups.values()):
+        entries = tuple(entry for _, container in group for entry in container.entries)
+        toolkit = max(container.toolkit for _, container in group)
+        sources[Container(index, 0, 0, entries, toolkit=toolkit, loose=True)] = group[0]
+    first = next(iter(files))
+    others = f" (with {plural(len(files) - 1, 'other loose GPU file')})" if len(files) > 1 else ""
+    return Library(first, first + others, tuple(sources), sources)
+
+
+def _without_gpu(name: str, container: Container) -> str:
+    stem = name.lower().rpartition(".")[0]
+    if not container.entries:
+        return stem
+    number = container.entries[0].code.number
+    return re.sub(rf"[._/-]?(sm|compute|cc|arch)?[_-]?{number}[af]?(?!\d)", "", stem)
+
+
+class KernelNames:
+    """Names for messages. They are found late, since that means unpacking the library again."""
+
+    def __init__(self, library: Library, open_file: Opener | None) -> None:
+        self._library, self._open_file = library, open_file
+        self._known: dict[int, list[str]] = {}
+
+    def load(self, groups: Iterable[Sequence[Container]]) -> None:
+        """Look into the first few containers of each group, opening each file once."""
+        by_file: dict[str, dict[int, Container]] = {}
+        for group in groups:
+            for container in group[:_CONTAINERS_OPENED]:
+                file, held = self._library.source(container)
+                by_file.setdefault(file, {})[container.offset] = held
+        if self._open_file is None:
+            return
+        for file, containers in by_file.items():
+            with self._open_file(file) as data:
+                self._known |= {key: _names(data, held) for key, held in containers.items()}
+
+    def of(self, group: Sequence[Container]) -> list[str]:
+        """A few of their kernels, from as many containers as possible."""
+        lists = [self._known.get(each.offset, []) for each in group[:_CONTAINERS_OPENED]]
+        names = [each[rank] for rank in range(_NAMED_KERNELS) for each in lists if rank < len(each)]
+        return list(dict.fromkeys(names))[:_NAMED_KERNELS]
+
+
+def _names(data: Buffer, container: Container) -> list[str]:
+    """The shortest names, as templates give names of many lines."""
+    runnable = (entry for entry in container.entries if entry.code.runnable)
+    for entry in sorted(runnable, key=lambda entry: entry.unpacked_size)[:2]:
+        with suppress(MalformedBinaryError):
+            if names := list(islice(images.kernels(data, entry), _SYMBOLS_SEEN)):
+                return sorted(names, key=len)[:_NAMED_KERNELS]
+    return []
