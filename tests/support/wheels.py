@@ -4,13 +4,17 @@ import base64
 import csv
 import hashlib
 import io
+import platform
 import zipfile
 from pathlib import Path
 
 from packaging.tags import parse_tag
 
+# True of anything that this host's compilers build.
+HOST_TAG = f"manylinux_{(platform.libc_ver()[1] or '2.17').replace('.', '_')}_x86_64"
 
-def make_wheel(folder, name, files, tag="py3-none-linux_x86_64", version="1.0", requires=()):
+
+def make_wheel(folder, name, files, tag=f"py3-none-{HOST_TAG}", version="1.0", requires=()):
     """Write a valid wheel. `files` maps each member's name to text, bytes or a Path."""
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]

@@ -95,6 +95,8 @@ class Link:
     first: bool = False
     symbol: str | None = None
     """The export that the user named to force the load with."""
+    expected_folder: str | None = None
+    """Where a `declared` library will be, if that is known."""
 
 
 @dataclass(frozen=True, eq=False)

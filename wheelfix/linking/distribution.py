@@ -1,0 +1,149 @@
+"""A scanned wheel, or an installed distribution that stands in for one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from wheelfix.binary.model import Binary, Buffer
+from wheelfix.errors import MalformedBinaryError
+from wheelfix.linking.native import NativeFile, may_be_native, read_native
+from wheelfix.wheel import manifest
+from wheelfix.wheel.archive import Archive
+from wheelfix.wheel.layout import locate
+from wheelfix.wheel.manifest import Manifest
+from wheelfix.wheel.metadata import Metadata, read_metadata
+from wheelfix.wheel.name import WheelName, canonical
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_LOADER_CALLS = (
+    b"DLL", b"cdll", b"LoadLibrary", b"load_library", b"dlopen", b"add_dll_directory", b"PATH"
+)  # fmt: skip
+_LARGEST_SOURCE = 2**22
+
+
+class Files(Protocol):
+    """The files of a distribution, by the names that they have or would have in a wheel."""
+
+    @property
+    def members(self) -> Collection[str]: ...
+
+    def read(self, name: str) -> bytes: ...
+
+    def head(self, name: str, size: int, /) -> bytes: ...
+
+    def mapped(self, name: str) -> AbstractContextManager[Buffer]: ...
+
+
+@dataclass(eq=False)
+class Distribution:
+    label: str
+    """The path or the name that the user gave."""
+    name: WheelName
+    metadata: Metadata
+    manifest: Manifest
+    files: Files
+    natives: dict[str, NativeFile] = field(default_factory=dict)
+    malformed: dict[str, str] = field(default_factory=dict)
+    """Why each corrupt binary could not be read."""
+    _imported: dict[Distribution, bool] = field(default_factory=dict)
+
+    @property
+    def archive(self) -> Archive:
+        """Only for a wheel. What is judged or repaired always is one."""
+        assert isinstance(self.files, Archive)
+        return self.files
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return [binary for native in self.natives.values() for binary in native.slices]
+
+    def record_native(self, member: str, data: Buffer) -> None:
+        try:
+            if native := read_native(member, data):
+                self.natives[member] = native
+        except MalformedBinaryError as error:
+            self.malformed[member] = error.message
+
+    @cached_property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """Every valid `Requires-Dist`, whatever its marker."""
+        if not self.metadata.requires:
+            return ()
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        parsed = []
+        for line in self.metadata.requires:
+            try:
+                parsed.append(Requirement(line))
+            except InvalidRequirement:
+                continue
+        return tuple(parsed)
+
+    def required_keys(self, *, extras: bool) -> set[str]:
+        """The canonical names of what it depends on, with or without what only extras add."""
+        return {
+            canonical(requirement.name)
+            for requirement in self.requirements
+            if extras or not re.search(r"\bextra\b", str(requirement.marker))
+        }
+
+    @cached_property
+    def top_level(self) -> frozenset[str]:
+        """The names that it makes importable."""
+        places = map(locate, self.files.members)
+        names = (path.split("/")[0] for scheme, path in places if scheme == "site")
+        stems = (
+            name.split(".")[0] if name.endswith((".py", ".so", ".pyd")) else name for name in names
+        )
+        return frozenset(stem for stem in stems if stem.isidentifier())
+
+    def python_sources(self) -> Iterator[tuple[str, bytes]]:
+        for member in self.files.members:
+            if member.endswith((".py", ".pth")):
+                yield member, self.files.head(member, _LARGEST_SOURCE)
+
+    @cached_property
+    def loader_code(self) -> dict[str, str]:
+        """The Python files that may load libraries or steer the loader. Read on first use."""
+        return {
+            member: source.decode(errors="replace")
+            for member, source in self.python_sources()
+            if any(call in source for call in _LOADER_CALLS)
+        }
+
+    def imports(self, other: Distribution) -> bool:
+        """Whether its Python code imports a package of the other."""
+        if other not in self._imported:
+            names = "|".join(sorted(other.top_level - self.top_level)).encode()
+            statement = re.compile(
+                rb"(?:\bimport [\w., ]*?|\bfrom +|import(?:_module|__)\(.)\b(?:%b)\b" % names
+            )
+            self._imported[other] = bool(names) and any(
+                statement.search(source) for _, source in self.python_sources()
+            )
+        return self._imported[other]
+
+
+def scan_wheel(archive: Archive, label: str, jobs: int) -> Distribution:
+    """Hash every member and read every binary, once."""
+    manifest_name = f"{archive.dist_info}/{manifest.FILE_NAME}"
+    recorded = Manifest()
+    if manifest_name in archive.members:
+        recorded = Manifest.from_bytes(archive.read(manifest_name))
+    wheel = Distribution(label, archive.name, read_metadata(archive), recorded, archive)
+    archive.scan(
+        lambda member, head: may_be_native(member.name, head),
+        lambda member, data: wheel.record_native(member.name, data),
+        jobs,
+    )
+    # Threads finish in any order, and the order must not reach an output.
+    wheel.natives = dict(sorted(wheel.natives.items()))
+    wheel.malformed = dict(sorted(wheel.malformed.items()))
+    return wheel

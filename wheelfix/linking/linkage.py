@@ -1,0 +1,93 @@
+"""Every way in which one wheel's binaries get loaded, on one architecture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image
+from wheelfix.linking.loader import Dependency, Load, Loader
+from wheelfix.linking.symbols import Binder, Unbound
+from wheelfix.platforms.base import Link, Shipped
+
+
+class Linkage:
+    """The roots are the extensions, the programs, and each library that none of them loads."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        wheel: Distribution,
+        host_symbols: Sequence[str] = (),
+        extra_roots: Sequence[Image] = (),
+    ) -> None:
+        self.loader = loader
+        self.environment = loader.environment
+        self.platform = loader.platform
+        self.wheel = wheel
+        self.own = self.environment.images_of(wheel)
+        self.loads: list[Load] = []
+        self.loads_of: dict[Image, list[Load]] = {}
+        """For each image, the loads that it is part of."""
+        self._binder = Binder(loader, host_symbols)
+
+        candidates = [*self.own, *extra_roots]
+        needed = {
+            library
+            for image in candidates
+            for each in loader.needs(image)
+            for library in self.environment.named(each.name)
+        }
+        for image in sorted(candidates, key=lambda image: (not _is_entry(image), image in needed)):
+            if _is_entry(image) or image not in self.loads_of:
+                self._add(loader.load(image))
+
+    def _add(self, load: Load) -> None:
+        self.loads.append(load)
+        for image in load.order:
+            self.loads_of.setdefault(image, []).append(load)
+
+    @property
+    def unloaded_libraries(self) -> list[Image]:
+        """The libraries that no binary of the wheel needs. Only a call by name loads them."""
+        return [load.root for load in self.loads if not _is_entry(load.root)]
+
+    def dependencies(self, image: Image) -> Iterator[tuple[Load, Dependency]]:
+        """Each dependency of an image, once for each load that the image is part of."""
+        for load in self.loads_of[image]:
+            for dependency in load.dependencies[image]:
+                yield load, dependency
+
+    def unbound(self, image: Image) -> dict[Unbound, Load]:
+        """The imports that stay undefined in some load, each with the first such load."""
+        found: dict[Unbound, Load] = {}
+        for load in self.loads_of[image]:
+            for each in self._binder.unbound(load, image):
+                found.setdefault(each, load)
+        return found
+
+    @cached_property
+    def shipped(self) -> list[Shipped]:
+        """The wheel's binaries as they are, for the platform's own checks."""
+        return [
+            Shipped(
+                image.path,
+                image.binary,
+                image.member,
+                tuple(map(self._link, self.loads_of[image][0].dependencies[image])),
+                is_extension=image.is_extension,
+            )
+            for image in self.own
+        ]
+
+    def _link(self, dependency: Dependency) -> Link:
+        name, status, target = dependency.needed.name, dependency.status, dependency.image
+        if status == "found" or status == "preloaded" or status == "unreachable":
+            inside = target is not None and target.owner is self.wheel
+            return Link(name, "inside" if inside else "sibling", target, status == "found")
+        return Link(name, status)
+
+
+def _is_entry(image: Image) -> bool:
+    return image.is_extension or image.binary.kind == "executable"

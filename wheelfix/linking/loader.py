@@ -1,0 +1,185 @@
+"""The loader: starting from one root, which file answers each needed name."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from wheelfix.binary.model import Needed
+from wheelfix.linking import preloading
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Environment, Image, base_name
+from wheelfix.linking.providers import Provider, provider_among
+from wheelfix.platforms.base import SearchPaths, Supplier
+
+Status = Supplier | Literal["found", "preloaded", "unreachable", "excluded", "declared", "missing"]
+"""`preloaded` and `unreachable` are in the set but off the search; Python code loads the first."""
+
+
+@dataclass(frozen=True)
+class Dependency:
+    needed: Needed
+    status: Status
+    image: Image | None = None
+    provider: Provider | None = None
+    """The absent wheel that supplies a `declared` library."""
+
+
+@dataclass(eq=False)
+class Load:
+    """One root with all that loading it brings in. That is also one lookup scope."""
+
+    root: Image
+    order: list[Image] = field(default_factory=list)
+    """Breadth first, as symbols are looked up."""
+    dependencies: dict[Image, list[Dependency]] = field(default_factory=dict)
+    chains: dict[Image, tuple[Image, ...]] = field(default_factory=dict)
+    """For each image, who loaded it: from the root down to the image itself."""
+
+    def all_dependencies(self) -> Iterator[tuple[Image, Dependency]]:
+        for image, dependencies in self.dependencies.items():
+            for dependency in dependencies:
+                yield image, dependency
+
+
+class Loader:
+    """The loader on a user's machine: it has the set, the system's libraries and no others."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        exclude: Sequence[str] = (),
+        paths: SearchPaths | None = None,
+    ) -> None:
+        self.environment = environment
+        self.platform = environment.platform
+        self.exclude = tuple(exclude)
+        self.used_excludes: set[str] = set()
+        self._paths = paths or SearchPaths()
+        self._paths_by_owner: dict[Distribution | None, SearchPaths] = {None: self._paths}
+
+    def load(self, root: Image) -> Load:
+        load = Load(root, [root], chains={root: (root,)})
+        fold = self.platform.fold
+        loaded = {fold(name): root for name in self.platform.loaded_names(root)}
+        for image in load.order:
+            dependencies = load.dependencies[image] = []
+            for needed in self.needs(image):
+                if present := loaded.get(fold(needed.name)):
+                    dependencies.append(self.reuse(needed, present, load.chains[image]))
+                    continue
+                dependency = self.resolve(needed, load.chains[image])
+                dependencies.append(dependency)
+                if (found := dependency.image) and found not in load.chains:
+                    load.order.append(found)
+                    load.chains[found] = (*load.chains[image], found)
+                    bare = [needed.name] if needed.name == base_name(needed.name) else []
+                    for name in (*bare, *self.platform.loaded_names(found)):
+                        loaded.setdefault(fold(name), found)
+        return load
+
+    def needs(self, image: Image) -> Sequence[Needed]:
+        return image.binary.needed
+
+    def reuse(self, needed: Needed, present: Image, chain: Sequence[Image]) -> Dependency:
+        """A library that is in the process answers to its name without a search."""
+        return Dependency(needed, "found", present)
+
+    def resolve(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
+        supplier = self.platform.supplier(needed.name)
+        if supplier == "interpreter":
+            return Dependency(needed, supplier)
+        if found := next((each for each in self.search(needed.name, chain) if each.owner), None):
+            return Dependency(needed, "found", found)
+        if supplier:
+            return Dependency(needed, supplier)
+        if self.is_excluded(needed.name):
+            return Dependency(needed, "excluded")
+        return self.resolve_elsewhere(needed, chain)
+
+    def resolve_elsewhere(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
+        """Account for a library that the search does not find in the set."""
+        strays = self.strays(needed.name, chain[-1])
+        for stray in strays:
+            answers_to = map(self.platform.fold, self.platform.loaded_names(stray))
+            if self.platform.fold(needed.name) in answers_to and preloading.is_preloaded(
+                self.environment, chain[0], stray
+            ):
+                return Dependency(needed, "preloaded", stray)
+        if strays:
+            return Dependency(needed, "unreachable", strays[0])
+        provider = self.known_provider(needed.name, chain, extras=True)
+        provider = provider or self.implied_provider(needed.name, chain)
+        return Dependency(needed, "declared" if provider else "missing", provider=provider)
+
+    def search(self, name: str, chain: Sequence[Image]) -> Iterator[Image]:
+        """Every file that the search reaches, the winner first."""
+        for path in self.platform.search(name, chain, self._paths_for(chain[0].owner)):
+            if image := self.environment.at(path):
+                yield image
+
+    def strays(self, name: str, user: Image) -> list[Image]:
+        """The set's libraries of that name, the user's own wheel's first."""
+        named = [image for image in self.environment.named(name) if image is not user]
+        return sorted(named, key=lambda image: image.owner is not user.owner)
+
+    def is_excluded(self, name: str) -> bool:
+        fold = self.platform.fold
+        matched = {
+            pattern
+            for pattern in self.exclude
+            for spelling in (name, base_name(name))
+            if fnmatchcase(fold(spelling), fold(pattern))
+        }
+        self.used_excludes |= matched
+        return bool(matched)
+
+    def known_provider(self, name: str, chain: Sequence[Image], *, extras: bool) -> Provider | None:
+        """A required wheel that is not at hand and is known to supply the library."""
+        owner = _owner(chain)
+        absent = self.absent_requirements(owner, extras=extras)
+        library = base_name(name)
+        if owner and (lender := owner.manifest.borrowed.get(library)) in absent:
+            return Provider(lender or "")
+        return provider_among(absent, library)
+
+    def implied_provider(self, name: str, chain: Sequence[Image]) -> Provider | None:
+        """A required wheel that is not at hand, and whose folder the search leads into."""
+        absent = self.absent_requirements(_owner(chain), extras=True)
+        for path in self.platform.search(name, chain, SearchPaths()):
+            folder = posixpath.dirname(self.platform.layout.in_site(posixpath.normpath(path)))
+            package = folder.split("/")[0].removesuffix(".libs").lower().replace("_", "-")
+            if posixpath.dirname(posixpath.normpath(path)) in self.environment.folders:
+                continue
+            for key in sorted(absent):
+                # A wheel's package is usually named like it, give or take a word.
+                if package and (f"-{package}-" in f"-{key}-" or f"-{key}-" in f"-{package}-"):
+                    return Provider(key, folder=folder)
+        return None
+
+    def absent_requirements(self, owner: Distribution | None, *, extras: bool) -> set[str]:
+        present = {each.name.key for each in self.environment.distributions}
+        return self.requirements_of(owner, extras=extras) - present
+
+    def requirements_of(self, owner: Distribution | None, *, extras: bool) -> set[str]:
+        """What installing it installs, as far as the set tells."""
+        present = {each.name.key: each for each in self.environment.distributions}
+        keys = sorted(owner.required_keys(extras=extras)) if owner else []
+        for key in keys:
+            if key in present:
+                keys += sorted(present[key].required_keys(extras=extras).difference(keys))
+        return set(keys)
+
+    def _paths_for(self, owner: Distribution | None) -> SearchPaths:
+        if owner and owner not in self._paths_by_owner:
+            code = preloading.LoaderCode(self.environment, owner)
+            folders = self.platform.registered_folders(code, self.environment.folders)
+            self._paths_by_owner[owner] = replace(self._paths, registered=tuple(folders))
+        return self._paths_by_owner[owner]
+
+
+def _owner(chain: Sequence[Image]) -> Distribution | None:
+    return next((image.owner for image in reversed(chain) if image.owner), None)

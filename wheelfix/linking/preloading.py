@@ -1,0 +1,110 @@
+"""What a wheel's Python code does for the loader, judged from its text without running it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Environment, Image, unhashed
+
+_LOADS = re.compile(r"DLL\b|cdll|LoadLibrary|load_library|dlopen")
+_LISTS_FILES = re.compile(r"\b(?:[ri]?glob|listdir|iterdir|scandir|walk)\(")
+_GLOBAL_SCOPE = re.compile(r"RTLD_GLOBAL|setdlopenflags")
+_SETS_SEARCH_PATH = re.compile(r"""(?:LD_LIBRARY_|["'])PATH["']\]\s*\+?=[^=]""")
+
+
+def active_distributions(environment: Environment, owner: Distribution) -> Iterator[Distribution]:
+    """The owner, and the distributions with binaries whose code it runs by importing them."""
+    yield owner
+    for other in environment.distributions:
+        if other is not owner and other.natives and owner.imports(other):
+            yield other
+
+
+class LoaderCode(Mapping[str, str]):
+    """The code that runs before a wheel's binaries load, by path. Read only if it is looked at."""
+
+    def __init__(self, environment: Environment, owner: Distribution) -> None:
+        self._environment = environment
+        self._owner = owner
+
+    @cached_property
+    def _code(self) -> dict[str, str]:
+        return {
+            self._environment.platform.layout.path_of(member): code
+            for active in active_distributions(self._environment, self._owner)
+            for member, code in active.loader_code.items()
+        }
+
+    def __getitem__(self, path: str) -> str:
+        return self._code[path]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._code)
+
+    def __len__(self) -> int:
+        return len(self._code)
+
+
+def mentions(code: str, library: Image) -> bool:
+    """Whether the text holds a library's name, perhaps without its prefix and suffix."""
+    stem = unhashed(library.file_name).split(".")[0]
+    short = re.escape(stem.removeprefix("lib") or stem)
+    return library.file_name in code or bool(
+        re.search(rf"""["'/}}](?:lib)?{short}["'.{{%]""", code)
+    )
+
+
+def loads_by_name(distribution: Distribution, library: Image) -> bool:
+    """Whether its code loads a library itself: by naming it, or by listing a folder."""
+    return any(
+        _LOADS.search(code)
+        and (
+            mentions(code, library) or (_LISTS_FILES.search(code) and _lists(member, code, library))
+        )
+        for member, code in distribution.loader_code.items()
+    )
+
+
+def _lists(member: str, code: str, library: Image) -> bool:
+    folder = library.member.rpartition("/")[0]
+    beside = folder == member.rpartition("/")[0]
+    return beside or folder.rpartition("/")[2] in code
+
+
+def is_preloaded(environment: Environment, root: Image, library: Image) -> bool:
+    """Whether a library that the search does not reach is at hand anyway when `root` loads."""
+    if root.owner is None:
+        return False
+    if root.binary.kind == "executable":
+        return any(map(_SETS_SEARCH_PATH.search, root.owner.loader_code.values()))
+    for active in active_distributions(environment, root.owner):
+        imported_with_it = active is not root.owner and active is library.owner
+        if loads_by_name(active, library) or (
+            imported_with_it and _is_needed(environment, library)
+        ):
+            return True
+    return False
+
+
+def _is_needed(environment: Environment, library: Image) -> bool:
+    return any(
+        library in environment.named(name)
+        for image in environment.images
+        if image.owner is library.owner
+        for name in image.binary.needed_names
+    )
+
+
+def shares_globally(environment: Environment, root: Image, library: Image | None) -> bool:
+    """Whether Python code puts a library's symbols (None: any library's) in the global scope."""
+    if root.owner is None or root.binary.kind == "executable":
+        return False
+    return any(
+        _GLOBAL_SCOPE.search(code)
+        and (library is None or "setdlopenflags" in code or loads_by_name(active, library))
+        for active in active_distributions(environment, root.owner)
+        for code in active.loader_code.values()
+    )

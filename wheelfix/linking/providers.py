@@ -1,0 +1,55 @@
+"""Well-known wheels and the libraries that they supply, for when they are not at hand.
+
+`providers.json` lists each by its name without a CUDA or flavour suffix, with globs of its
+libraries in lower case, their folder on Linux, a pattern for their symbols where they share one,
+and the wheels that it brings along.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+_FLAVOUR = re.compile(r"-(cu\d+|cpu|gpu)\b")
+
+
+@dataclass(frozen=True)
+class Provider:
+    wheel: str
+    libraries: Sequence[str] = ()
+    folder: str | None = None
+    symbols: str = ""
+    brings: Sequence[str] = ()
+
+    def supplies(self, library: str) -> bool:
+        return any(fnmatchcase(library.lower(), pattern) for pattern in self.libraries)
+
+    def may_define(self, symbol: str) -> bool:
+        return re.match(self.symbols, symbol) is not None
+
+
+@cache
+def _table() -> dict[str, Provider]:
+    rows = json.loads(Path(__file__).with_suffix(".json").read_bytes())
+    return {row["wheel"]: Provider(**row) for row in rows}
+
+
+def known_provider(library: str) -> Provider | None:
+    """The wheel that usually supplies a library. The last match is the most specific."""
+    return next((each for each in reversed(_table().values()) if each.supplies(library)), None)
+
+
+def provider_among(requirements: Iterable[str], library: str) -> Provider | None:
+    """The provider of a library among these distributions and what they bring along."""
+    names = sorted(_FLAVOUR.sub("", key) for key in requirements)
+    for name in names:
+        if provider := _table().get(name):
+            if provider.supplies(library):
+                return provider
+            names += [other for other in provider.brings if other not in names]
+    return None

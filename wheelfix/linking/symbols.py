@@ -1,0 +1,128 @@
+"""Which file supplies each symbol, and which symbols none does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from wheelfix.binary.model import Binary, Import, Needed
+from wheelfix.linking.environment import Image, base_name
+from wheelfix.linking.loader import Dependency, Load, Loader
+from wheelfix.linking.providers import known_provider
+
+_PYTHON_API = re.compile(r"_*(?:Py|HPy|GraalPy)")
+_NOT_AT_HAND = ("excluded", "declared", "missing")
+
+
+@dataclass(frozen=True)
+class Unbound:
+    """An import that nothing in its scope defines."""
+
+    symbol: Import
+    expected_in: Image | None
+    """The library that the binary names for it, if it names one."""
+    doubtful: bool = False
+    """A needed library that is not at hand may define it."""
+
+
+def defines(binary: Binary, symbol: Import) -> bool:
+    versions = binary.exports.get(symbol.name)
+    if versions is None:
+        return symbol.name in binary.forwards
+    return not versions or symbol.version is None or symbol.version in versions
+
+
+class Binder:
+    def __init__(self, loader: Loader, host_symbols: Sequence[str] = ()) -> None:
+        self._loader = loader
+        self._platform = loader.platform
+        self._host_symbols = tuple(host_symbols)
+        self._remainders: dict[tuple[Image, tuple[Dependency, ...]], list[Unbound]] = {}
+
+    def unbound(self, load: Load, image: Image) -> list[Unbound]:
+        # A library is in many loads, and what its direct dependencies leave open is short.
+        key = (image, tuple(load.dependencies[image]))
+        if key not in self._remainders:
+            self._remainders[key] = self._beyond_direct_dependencies(load, image)
+        remainder = self._remainders[key]
+        if not remainder:
+            return []
+        dependencies = [dependency for _, dependency in load.all_dependencies()]
+        present = self._platform.always_loaded | {each.needed.name for each in dependencies}
+        absent = {each.needed.name for each in dependencies if each.status in _NOT_AT_HAND}
+        unbound = []
+        for each in remainder:
+            symbol = each.symbol
+            if each.expected_in and not self._platform.flat_namespace:
+                unbound.append(each)
+            elif not (
+                any(defines(other.binary, symbol) for other in load.order)
+                or present.intersection(self._platform.system_definers(symbol.name))
+            ):
+                doubtful = not each.expected_in and _may_define(absent, symbol.name)
+                unbound.append(Unbound(symbol, each.expected_in, doubtful))
+        return unbound
+
+    def _beyond_direct_dependencies(self, load: Load, image: Image) -> list[Unbound]:
+        fold = self._platform.fold
+        direct = {fold(each.needed.name): each.image for each in load.dependencies[image]}
+        remainder = []
+        for symbol in image.binary.imports:
+            if symbol.weak:
+                continue
+            if symbol.library is None:
+                if not self._is_from_host_program(symbol.name):
+                    remainder.append(Unbound(symbol, None))
+            elif (library := direct.get(fold(symbol.library))) and not self._reaches(
+                load, library, symbol, set()
+            ):
+                remainder.append(Unbound(symbol, library))
+        return remainder
+
+    def _is_from_host_program(self, name: str) -> bool:
+        return bool(_PYTHON_API.match(name)) or any(
+            fnmatchcase(name, pattern) for pattern in self._host_symbols
+        )
+
+    def _reaches(
+        self, load: Load, library: Image, symbol: Import, seen: set[tuple[Image, str]]
+    ) -> bool:
+        """Follow forwarders and re-exports. One that leaves the set is taken on trust."""
+        if (library, symbol.name) in seen:
+            return False
+        seen.add((library, symbol.name))
+        if forward := library.binary.forwards.get(symbol.name):
+            if forward.library is None:
+                return True
+            chain = load.chains.get(library, (load.root, library))
+            onward = self._loader.resolve(Needed(forward.library), chain)
+            if onward.image is None:
+                return onward.status != "missing"
+            return self._reaches(load, onward.image, forward, seen)
+        return defines(library.binary, symbol) or any(
+            each.image is None or self._reaches(load, each.image, symbol, seen)
+            for each in load.dependencies.get(library, ())
+            if each.needed.reexported
+        )
+
+
+def _may_define(libraries: Iterable[str], symbol: str) -> bool:
+    providers = (known_provider(base_name(name)) for name in libraries)
+    return any(provider is None or provider.may_define(symbol) for provider in providers)
+
+
+def definers(symbols: Sequence[Import], libraries: Iterable[Image]) -> dict[Image, list[Import]]:
+    """The libraries that define any of the symbols, with those that each defines.
+
+    A weak definition counts only where there is no strong one: every user of a template has one.
+    """
+    candidates = list(libraries)
+    found: dict[Image, list[Import]] = {}
+    for symbol in symbols:
+        defining = [each for each in candidates if defines(each.binary, symbol)]
+        strong = [each for each in defining if symbol.name not in each.binary.weak_exports]
+        for library in strong or defining:
+            found.setdefault(library, []).append(symbol)
+    return found

@@ -1,0 +1,82 @@
+"""The edit that points an ELF file at its libraries."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+from wheelfix.binary.edit import Edit, Load
+from wheelfix.errors import WheelfixError
+from wheelfix.platforms.base import PREFIX, Link, Shipped, is_within
+from wheelfix.platforms.linux import search
+from wheelfix.platforms.linux.checks import SYSTEM_FOLDER
+
+
+def plan_edit(binary: Shipped, *, android: bool, strip: bool) -> Edit:
+    links = binary.links
+    rename = {
+        link.name: _new_name(link)
+        for link in links
+        if not link.added and _new_name(link) != link.name
+    }
+    first = tuple(Load(_new_name(link)) for link in links if link.first)
+    already_first = binary.binary.needed_names[: len(first)] == tuple(each.name for each in first)
+    keeps_libpython = android or binary.binary.kind == "executable"
+    new_folders = [_relative(folder, binary) for folder in _folders_to_reach(binary)]
+    paths = tuple(dict.fromkeys([*_kept_paths(binary), *new_folders]))
+    # RPATH beats LD_LIBRARY_PATH and reaches the dependencies' dependencies. RUNPATH does neither,
+    # so it stays only where no path is added.
+    as_runpath = android or (search.has_runpath(binary) and not new_folders)
+    same_paths = paths == binary.binary.search_paths and (
+        not paths or as_runpath == search.has_runpath(binary)
+    )
+    named_wrongly = binary.source is not None and binary.binary.soname != binary.file_name
+    return Edit(
+        soname=binary.file_name if named_wrongly else None,
+        rename=rename,
+        remove=tuple(
+            link.name for link in links if link.place == "interpreter" and not keeps_libpython
+        ),
+        first=() if already_first else first,
+        append=tuple(Load(_new_name(link)) for link in links if link.added and not link.first),
+        search_paths=None if same_paths else paths,
+        as_runpath=as_runpath,
+        strip=strip and any(_is_strippable(each.name) for each in binary.binary.sections),
+    )
+
+
+def _is_strippable(section: str) -> bool:
+    return section == ".symtab" or section.startswith((".debug_", ".zdebug_"))
+
+
+def _new_name(link: Link) -> str:
+    return link.target.file_name if link.target and not link.reachable else link.name
+
+
+def _folders_to_reach(binary: Shipped) -> Iterator[str]:
+    for link in binary.links:
+        if link.target and not link.reachable:
+            yield link.target.folder
+        elif link.expected_folder:
+            yield link.expected_folder
+
+
+def _relative(folder: str, binary: Shipped) -> str:
+    path = posixpath.relpath(folder, binary.folder)
+    if ":" in path or "$" in path:
+        raise WheelfixError(
+            f"{binary.member} has to search {path}, and a search path cannot hold ':' or '$'.",
+            "Rename that folder.",
+        )
+    return "$ORIGIN" if path == "." else f"$ORIGIN/{path}"
+
+
+def _kept_paths(binary: Shipped) -> Iterator[str]:
+    """A copy keeps none. The wheel's own files keep what can lead somewhere once installed."""
+    if binary.source is not None:
+        return
+    left_to_the_user = any(link.place in ("excluded", "driver") for link in binary.links)
+    for entry in binary.binary.search_paths:
+        folder = posixpath.normpath(search.expand(entry, binary))
+        if is_within(folder, PREFIX) or (left_to_the_user and SYSTEM_FOLDER.fullmatch(folder)):
+            yield entry
