@@ -1,0 +1,56 @@
+"""Which GPUs and drivers a wheel will run on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from wheelfix.cuda.judge import GpuOutcome, judge_files
+from wheelfix.cuda.libraries import GpuFiles
+from wheelfix.cuda.targets import Target, parse_targets
+from wheelfix.findings import Finding
+from wheelfix.linking.distribution import Distribution
+from wheelfix.verify.context import Context
+from wheelfix.wheel.limits import PYPI_FILE_SIZE
+
+__all__ = ["GpuOutcome", "gpu_files", "judge_gpu", "with_size_advice"]
+
+
+def gpu_files(wheel: Distribution) -> GpuFiles:
+    return {name: native.gpu_code for name, native in wheel.natives.items() if native.gpu_code}
+
+
+def judge_gpu(context: Context, wheel: Distribution) -> GpuOutcome:
+    """For the targets of `--sm`, else for those in the wheel's record."""
+    targets = _targets(context, wheel)
+    outcome = judge_files(gpu_files(wheel), targets, context.options.driver, wheel.files.mapped)
+    if context.options.sm and not outcome.verdicts:
+        return replace(outcome, details=("It holds no CUDA kernels, so --sm does not apply.",))
+    return outcome
+
+
+def with_size_advice(
+    context: Context, wheel: Distribution, findings: Iterable[Finding]
+) -> Iterator[Finding]:
+    """The findings, with a `size-limit` told which GPU code to drop or to compress."""
+    for finding in findings:
+        if finding.code == "size-limit":
+            budget = context.settings(wheel).max_size
+            if advice := size_advice(wheel, budget, _targets(context, wheel)):
+                finding = replace(finding, fix=f"{advice} Other ways: {finding.fix}")
+        yield finding
+
+
+def size_advice(wheel: Distribution, budget: int | None, targets: Sequence[Target]) -> str:
+    """How to fit the budget, which is PyPI's if None; "" if it fits or GPU code is not at fault."""
+    limit = PYPI_FILE_SIZE if budget is None else budget
+    if wheel.archive.size <= limit or not (files := gpu_files(wheel)):
+        return ""
+    from wheelfix.cuda.budget import advise
+
+    return advise(files, wheel.files.mapped, wheel.archive.size, limit, targets)
+
+
+def _targets(context: Context, wheel: Distribution) -> tuple[Target, ...]:
+    spellings = context.settings(wheel).sm
+    return parse_targets(",".join(spellings)) if spellings else ()
