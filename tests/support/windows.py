@@ -57,6 +57,21 @@ static struct {
 EXPORT void *PyInit_NAME() { return PyModule_Create2(&module, 3); }
 """
 
+# What Microsoft's delayimp.lib does, with the same call. Link it with `kernel32`.
+DELAY_HELPER = """
+IMPORT void *LoadLibraryExA(const char *, void *, unsigned);
+IMPORT void *GetProcAddress(void *, const char *);
+IMPORT void ExitProcess(unsigned);
+extern "C" char __ImageBase;
+extern "C" void *__delayLoadHelper2(const unsigned *descriptor, void **slot) {
+    char *base = &__ImageBase;
+    void *library = LoadLibraryExA(base + descriptor[1], 0, 0);
+    if (!library) ExitProcess(126);
+    long long name = ((long long *)(base + descriptor[4]))[slot - (void **)(base + descriptor[3])];
+    return *slot = GetProcAddress(library, base + name + 2);
+}
+"""
+
 
 def msvc(path, source, links=(), flags=(), link_flags=(), arch="amd64"):
     """Build C++ into a DLL, or a program if `path` ends in .exe, with clang-cl and lld-link.
@@ -112,6 +127,11 @@ def import_library(path, dll, symbols, arch="amd64"):
         need("llvm-dlltool-19", "llvm-dlltool"), "-m", _MACHINES[arch], "-d", definition, "-l", path
     )
     return path
+
+
+def kernel32(folder):
+    symbols = ["LoadLibraryExA", "GetProcAddress", "ExitProcess"]
+    return import_library(folder / "kernel32.lib", "KERNEL32.dll", symbols)
 
 
 def _write_source(path, source):

@@ -126,7 +126,7 @@ class Image:
         except struct.error:
             raise MalformedBinaryError("a header ends after the file does") from None
 
-    def directory(self, which: Directory) -> tuple[int, int]:
+    def directory(self, which: int) -> tuple[int, int]:
         """Its address and size. The address is 0 where the file has none."""
         if which >= self.directory_count:
             return 0, 0

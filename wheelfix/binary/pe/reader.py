@@ -43,7 +43,7 @@ def read(data: Buffer) -> tuple[PeBinary, ...]:
     image = Image(data)
     descriptors, exports = read_descriptors(image), read_exports(image)
     needed = _needed(descriptors, exports)
-    managed, hybrid = _is_managed(image), _hybrid(image)
+    managed, hybrid = _is_managed(image), hybrid_kind(image)
     machine = _MACHINES.get(image.machine, f"machine-{image.machine:#x}")
     flags_field = image.load_flags_field()
     overlay_start, overlay_end = image.overlay()
@@ -108,7 +108,7 @@ def _is_managed(image: Image) -> bool:
     return bool(address and image.read("<16xI", address)[0] & (_IL_ONLY | _IL_LIBRARY))
 
 
-def _hybrid(image: Image) -> Literal["arm64ec", "arm64x"] | None:
+def hybrid_kind(image: Image) -> Literal["arm64ec", "arm64x"] | None:
     """ARM64EC code poses as amd64, and ARM64X as arm64. Only the CHPE metadata gives them away."""
     field = image.load_config_field(0x7C, 0xC8, 8) if image.wide else None
     if field is None or not image.unpack("<Q", field)[0]:

@@ -1,0 +1,95 @@
+"""Applying an `Edit` to a PE file."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+
+from wheelfix.binary import mapped_file
+from wheelfix.binary.edit import Edit, Load
+from wheelfix.binary.model import Buffer
+from wheelfix.binary.pe import patch
+from wheelfix.binary.pe.image import Image
+from wheelfix.binary.pe.readback import differences
+from wheelfix.binary.pe.reader import hybrid_kind
+from wheelfix.binary.pe.tables import read_descriptors, read_exports
+from wheelfix.binary.pe.trailer import put_trailer_back, without_trailer
+from wheelfix.errors import EditError, MalformedBinaryError
+
+_LINK_IT = "Force the import when linking instead: /include:__imp_SYMBOL, or --require-defined."
+
+
+def edit(source: Path, destination: Path, edits: Mapping[str, Edit], patcher: str) -> None:
+    """`patcher` chooses among ELF editors, and means nothing here."""
+    (change,) = edits.values()
+    if change.soname or change.remove or change.search_paths:
+        raise EditError("a PE file has no SONAME or search paths, and cannot drop an import")
+    with mapped_file(source) as original:
+        try:
+            added = _imports_to_add(Image(original), change)
+            data = _edited(original, destination, change, added)
+            problems = list(differences(Image(original), Image(data), change, added))
+        except (MalformedBinaryError, struct.error) as error:
+            problems = [str(error)]
+    if problems:
+        destination.unlink(missing_ok=True)
+        raise EditError(f"the edit did not come out as planned: {'; '.join(problems)}")
+    destination.write_bytes(data)
+
+
+def _imports_to_add(image: Image, change: Edit) -> list[Load]:
+    renames = _renames(change)
+    imported = {
+        renames.get(each.library.lower(), each.library).lower()
+        for each in read_descriptors(image)
+        if each.symbols and not each.delayed
+    }
+    added: dict[str, Load] = {}
+    for load in (*change.first, *change.append):
+        if load.name.lower() not in imported:
+            if not load.symbol:
+                raise EditError(f"the loader skips an import of {load.name} that names no symbol")
+            added.setdefault(load.name.lower(), load)
+    return list(added.values())
+
+
+def _renames(change: Edit) -> dict[str, str]:
+    return {old.lower(): new for old, new in change.rename.items()}
+
+
+def _edited(original: Buffer, scratch: Path, change: Edit, added: list[Load]) -> bytearray:
+    image, renames = Image(original), _renames(change)
+    exports = read_exports(image)
+    forwards = {
+        export.ordinal: (renames[library], export.forward.name)
+        for export in exports
+        if export.forward and (library := (export.forward.library or "").lower()) in renames
+    }
+    anchor = change.anchor_export
+    if any(anchor in export.names for export in exports):
+        anchor = None
+    if hybrid_kind(image) and (added or anchor or forwards or change.first):
+        raise EditError("an ARM64X or ARM64EC file keeps a second set of tables", _LINK_IT)
+
+    data = without_trailer(image)
+    patch.unbind(data)
+    if added or anchor or forwards:
+        from wheelfix.binary.pe.rebuild import rebuild
+
+        patch.make_room_for_headers(data, bool(added) + bool(anchor or forwards))
+        scratch.write_bytes(data)
+        del data  # LIEF needs the memory.
+        rebuild(scratch, added, anchor, forwards)
+        with mapped_file(scratch) as rebuilt:
+            data = bytearray(rebuilt)
+        patch.align_slots(data, {load.name for load in added})
+    patch.rename_imports(data, renames)
+    if change.first:
+        patch.move_first(data, [load.name for load in change.first])
+    if change.clear_load_flags:
+        patch.clear_load_flags(data)
+    put_trailer_back(data, Image(original), change.strip)
+    if image.checksum:
+        patch.update_checksum(data)
+    return data

@@ -1,0 +1,162 @@
+"""Edits that move nothing in memory, made as byte patches.
+
+A rename only needs a new string and a new pointer to it. LIEF would rebuild the whole import
+table for that, takes 0.45 s to import, and ignores renames of delay imports.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Mapping, Sequence
+
+from wheelfix.binary.model import Buffer
+from wheelfix.binary.pe.image import (
+    DISCARDABLE,
+    EXECUTE,
+    INITIALISED_DATA,
+    READ,
+    SECTION_HEADER,
+    WRITE,
+    Directory,
+    Image,
+    align,
+)
+from wheelfix.binary.pe.tables import DESCRIPTOR_SIZE, read_descriptors
+from wheelfix.errors import EditError
+
+_SECTION_NAME = b".wfix"
+_CHECKSUM = 64
+_LINK_AGAIN = "Keep the names with --no-mangle, or link the file again with default alignments."
+
+
+def set_directory(data: bytearray, which: Directory, address: int, size: int) -> None:
+    image = Image(data)
+    if which < image.directory_count:
+        struct.pack_into("<II", data, image.directories + 8 * which, address, size)
+
+
+def unbind(data: bytearray) -> None:
+    """Drop the cache of bound imports. It names DLLs too, and lies where a new header would."""
+    image = Image(data)
+    start, size = image.directory(Directory.BOUND_IMPORTS)
+    if not start:
+        return
+    set_directory(data, Directory.BOUND_IMPORTS, 0, 0)
+    if image.section_table_end <= start and start + size <= min(image.headers_size, len(data)):
+        data[start : start + size] = bytes(size)
+    for descriptor in read_descriptors(image):
+        if not descriptor.delayed:
+            struct.pack_into("<II", data, descriptor.position + 4, 0, 0)
+
+
+def rename_imports(data: bytearray, renames: Mapping[str, str]) -> None:
+    """`renames` is keyed by lower-case name."""
+    libraries = (each.library.lower() for each in read_descriptors(Image(data)))
+    old_names = dict.fromkeys(name for name in libraries if name in renames)
+    addresses = {
+        old: _store(data, renames[old].encode("utf-8", "surrogateescape") + b"\0")
+        for old in old_names
+    }
+    for descriptor in read_descriptors(Image(data)):
+        if address := addresses.get(descriptor.library.lower()):
+            struct.pack_into("<I", data, descriptor.name_field, address + descriptor.bias)
+
+
+def move_first(data: bytearray, names: Sequence[str]) -> None:
+    """Reorder the import descriptors. Each carries its own tables with it."""
+    rank = {name.lower(): index for index, name in reversed(list(enumerate(names)))}
+    descriptors = [each for each in read_descriptors(Image(data)) if not each.delayed]
+    ordered = sorted(descriptors, key=lambda each: rank.get(each.library.lower(), len(names)))
+    rows = [data[each.position : each.position + DESCRIPTOR_SIZE] for each in ordered]
+    for descriptor, row in zip(descriptors, rows, strict=True):
+        data[descriptor.position : descriptor.position + DESCRIPTOR_SIZE] = row
+
+
+def clear_load_flags(data: bytearray) -> None:
+    if position := Image(data).load_flags_field():
+        struct.pack_into("<H", data, position, 0)
+
+
+def align_slots(data: bytearray, libraries: Collection[str]) -> None:
+    """LIEF puts a new import's slot at any byte. No code refers to that slot, so it can move."""
+    image = Image(data)
+    slots = {
+        each.library: image.slice(image.position(each.slots, 0), 2 * image.pointer_size)
+        for each in read_descriptors(image)
+        if each.library in libraries and not each.delayed and each.slots % image.pointer_size
+    }
+    addresses = {library: _store(data, content, READ | WRITE) for library, content in slots.items()}
+    for each in read_descriptors(Image(data)):
+        if each.library in addresses and each.symbols and not each.delayed:
+            struct.pack_into("<I", data, each.position + 16, addresses[each.library])
+
+
+def _store(data: bytearray, content: bytes, access: int = READ) -> int:
+    """Put bytes into a data section's padding, else a new section, and return their address."""
+    image = Image(data)
+    for index, section in enumerate(image.sections):
+        used = align(section.mapped_size, 8)
+        mapped = align(section.mapped_size, image.section_alignment or 1)
+        place = slice(section.offset + used, section.offset + used + len(content))
+        fits = section.offset and used + len(content) <= min(section.raw_size, mapped)
+        suits = section.flags & (access | EXECUTE | DISCARDABLE) == access
+        if fits and suits and not any(data[place]):
+            data[place] = content
+            header = image.section_table + index * SECTION_HEADER.size
+            struct.pack_into("<I", data, header + 8, used + len(content))
+            return section.address + used
+    return _add_section(data, content, access)
+
+
+def _add_section(data: bytearray, content: bytes, access: int) -> int:
+    make_room_for_headers(data, 1)
+    image = Image(data)
+    ends = (section.address + section.mapped_size for section in image.sections)
+    address = align(max(ends), image.section_alignment)
+    offset = align(len(data), image.file_alignment)
+    size = align(len(content), image.file_alignment)
+    data += bytes(offset - len(data)) + content.ljust(size, b"\0")
+    header = (_SECTION_NAME, len(content), address, size, offset, access | INITIALISED_DATA)
+    SECTION_HEADER.pack_into(data, image.section_table_end, *header)
+    struct.pack_into("<H", data, image.coff + 2, len(image.sections) + 1)
+    image_size = align(address + len(content), image.section_alignment)
+    struct.pack_into("<I", data, image.optional + 56, image_size)
+    return address
+
+
+def make_room_for_headers(data: bytearray, count: int) -> None:
+    """Make sure that `count` more section headers fit, by moving the sections on disk if not."""
+    image = Image(data)
+    start, alignment = image.section_table_end, image.file_alignment
+    end = start + count * SECTION_HEADER.size
+    if image.section_alignment < 0x1000 or not 0x200 <= alignment <= 0x10000:
+        raise EditError("its unusual alignment leaves no room for a section", _LINK_AGAIN)
+    first_offset = min((s.offset for s in image.sections if s.offset and s.raw_size), default=0)
+    room_ends = min(image.headers_size, first_offset)
+    headers_size = max(image.headers_size, align(end, alignment))
+    first_address = min((section.address for section in image.sections), default=0)
+    if start > room_ends or any(data[start : min(end, room_ends)]) or headers_size > first_address:
+        raise EditError("its headers have no room for another section", _LINK_AGAIN)
+    if end <= room_ends:
+        return
+    shift = align(end - room_ends, alignment)
+    data[room_ends:room_ends] = bytes(shift)
+    struct.pack_into("<I", data, image.optional + 60, headers_size)
+    for index, section in enumerate(image.sections):
+        if section.offset:
+            header = image.section_table + index * SECTION_HEADER.size
+            struct.pack_into("<I", data, header + 20, section.offset + shift)
+
+
+def checksum(data: Buffer) -> int:
+    """The sum of all 16-bit words but the checksum's own, with carries folded in, plus the size."""
+    image = Image(data)
+    # 0x10000 is 1 modulo 0xFFFF, so a long number's remainder is that of the sum of its words.
+    total = -(image.checksum << 8 * (image.optional % 2))
+    for start in range(0, len(data), 1 << 20):
+        total += int.from_bytes(data[start : start + (1 << 20)], "little") % 0xFFFF
+    return (total % 0xFFFF or 0xFFFF) + len(data) & 0xFFFFFFFF
+
+
+def update_checksum(data: bytearray) -> None:
+    struct.pack_into("<I", data, Image(data).optional + _CHECKSUM, checksum(data))
