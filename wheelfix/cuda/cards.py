@@ -89,10 +89,6 @@ def card_number(name: str) -> int | None:
     return None
 
 
-def generation(number: int) -> str:
-    return GPUS[number].generation if number in GPUS else f"sm_{number}"
-
-
 def describe(number: int, suffix: str = "") -> str:
     """`sm_61 (GTX 10 series, P4, P40)`."""
     name = f"sm_{number}{suffix}"

@@ -15,14 +15,14 @@ from wheelfix.cuda.model import Buffer, Code, Compression, Container, Entry
 from wheelfix.cuda.targets import Target
 from wheelfix.errors import MalformedBinaryError
 
-_SAMPLES, _SAMPLE_SIZE = 24, 64 << 10
+_SAMPLES, _SAMPLE_SIZE = 48, 64 << 10
 _DEFLATE_LEVEL = 6
 _MOST_SAMPLED_SORTS = 64
-# Deflate takes little off zstd's output, so a large library of it need not be unpacked again.
-_ZSTD_RATIO = 0.97
+# Deflate takes nothing off zstd's output, so a large library of it need not be unpacked again.
+_ZSTD_RATIO = 1.0
 _WORTH_NOT_OPENING = 16 << 20
 # What comes closest to the output of `nvcc --compress-mode=size`.
-_NVCC_ZSTD_LEVEL = 15
+_NVCC_ZSTD_LEVEL = 17
 _RECOMPRESSED_IMAGES, _RECOMPRESSED_BYTES = 16, 12 << 20
 
 _Sort = tuple[Code, Compression]

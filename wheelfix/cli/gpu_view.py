@@ -1,0 +1,151 @@
+"""The GPU part of `show`: which library runs where, and what each target costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from wheelfix.cuda import cards, coverage
+from wheelfix.cuda.coverage import Coverage
+from wheelfix.cuda.drivers import LAST_KNOWN_DRIVER
+from wheelfix.cuda.libraries import Library
+from wheelfix.cuda.model import Code
+from wheelfix.cuda.survey import Survey, survey
+from wheelfix.cuda.targets import parse_targets
+from wheelfix.linking.distribution import Distribution
+from wheelfix.text import format_size, parse_size, printable
+from wheelfix.verify.gpu import gpu_files, size_advice
+
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions, RenderResult
+    from rich.table import Table
+    from rich.text import Text
+
+_STYLES = {"native": "green", "jit": "cyan", "partial": "yellow", "none": "red"}
+_MEANINGS = {
+    "jit": "jit: the driver compiles PTX at first use.",
+    "partial": "partial: some source files have no code for that GPU.",
+}
+_ROW_HEADS_WIDTH, _COLUMN_WIDTH = 62, 9
+_BAR_HEADS_WIDTH, _LONGEST_BAR = 40, 40
+
+
+@dataclass(frozen=True)
+class GpuView:
+    """Print it with a rich console."""
+
+    survey: Survey
+    wheel_size: int
+    advice: str
+
+    def to_json(self) -> dict[str, Any]:
+        found = self.survey
+        drivers = {target.key: found.least_driver(target) for target in found.targets}
+        return {
+            "libraries": [
+                {
+                    "file": library.file,
+                    "holds": list(map(str, coverage.codes(library.containers))),
+                    "gpu": {target.key: covered.verdict for target, covered in table.items()},
+                }
+                for library, table in found.libraries.items()
+            ],
+            "least_driver": {key: driver for key, driver in drivers.items() if driver},
+            "compressed_bytes": {str(code): size for code, size in found.costs.items()},
+            "advice": self.advice,
+        }
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        columns = self._columns()
+        yield _text("GPUs", "bold")
+        for name, members in columns.items():
+            for index, library in enumerate(members):
+                lead = f"{name} " if index == 0 else " " * (len(name) + 1)
+                yield _text(f"  {lead if len(columns) > 1 else ''}{library.title}")
+        step = max(1, (options.max_width - _ROW_HEADS_WIDTH) // _COLUMN_WIDTH)
+        heads = [(name, members[0]) for name, members in columns.items()]
+        for start in range(0, len(heads), step):
+            yield self._table(heads[start : start + step], named=len(heads) > 1)
+        shown = {c.verdict for table in self.survey.libraries.values() for c in table.values()}
+        yield from (_text(f"  {text}", "dim") for key, text in _MEANINGS.items() if key in shown)
+        total = format_size(min(sum(self.survey.costs.values()), self.wheel_size))
+        yield _text(
+            f"\nGPU code, compressed: about {total} of {format_size(self.wheel_size)}", "bold"
+        )
+        yield from self._bars(options)
+        if self.advice:
+            yield _text(f"\nThe wheel is over its size budget. {self.advice}", "yellow")
+
+    def _columns(self) -> dict[str, list[Library]]:
+        """Libraries with the same verdicts share a column."""
+        alike: dict[tuple[object, ...], list[Library]] = {}
+        for library, table in self.survey.libraries.items():
+            key = tuple((covered.verdict, covered.is_missing) for covered in table.values())
+            alike.setdefault(key, []).append(library)
+        return {f"[{index}]": members for index, members in enumerate(alike.values(), 1)}
+
+    def _table(self, columns: Sequence[tuple[str, Library]], named: bool) -> Table:
+        from rich.table import Table
+
+        table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+        for header in ("Generation", "Target", "Cards", "Driver"):
+            table.add_column(header, no_wrap=header != "Cards")
+        for name, _ in columns:
+            table.add_column(_text(name if named else "Runs"), no_wrap=True)
+        previous = ""
+        for target in self.survey.targets:
+            gpu = cards.GPUS.get(target.number, cards.Gpu("", ""))
+            table.add_row(
+                "" if gpu.generation == previous else gpu.generation,
+                f"sm_{target.key}",
+                gpu.cards,
+                _driver(self.survey.least_driver(target)),
+                *(_cell(self.survey.libraries[library][target]) for _, library in columns),
+            )
+            previous = gpu.generation
+        return table
+
+    def _bars(self, options: ConsoleOptions) -> Iterator[Text]:
+        costs = self.survey.costs
+        room = max(8, min(options.max_width - _BAR_HEADS_WIDTH, _LONGEST_BAR))
+        block = "#" if options.ascii_only else "█"
+        for code, size in costs.items():
+            length = round(room * size / max(1, *costs.values()))
+            line = _text(f"  {code!s:<13} {_purpose(code):<10} {format_size(size):>9}  ")
+            yield line.append(block * length, "green" if code.kind == "sass" else "cyan")
+
+
+def gpu_view(
+    wheel: Distribution, sm: str | None = None, max_size: str | int | None = None
+) -> GpuView | None:
+    """None for a wheel without CUDA kernels. The arguments are the flags' text."""
+    asked = parse_targets(sm) if sm else ()
+    found = survey(gpu_files(wheel), wheel.files.mapped, asked)
+    if found is None:
+        return None
+    recorded = parse_targets(",".join(wheel.manifest.sm)) if wheel.manifest.sm else ()
+    budget = wheel.manifest.max_size if max_size is None else parse_size(max_size)
+    return GpuView(found, wheel.archive.size, size_advice(wheel, budget, asked or recorded))
+
+
+def _text(text: str, style: str = "") -> Text:
+    from rich.text import Text
+
+    return Text(printable(text), style)
+
+
+def _cell(covered: Coverage) -> Text:
+    return _text(covered.verdict, "red" if covered.is_missing else _STYLES[covered.verdict])
+
+
+def _driver(least: int | None) -> str:
+    if least is None:
+        return ""
+    return f">{LAST_KNOWN_DRIVER}" if least > LAST_KNOWN_DRIVER else f"{least}+"
+
+
+def _purpose(code: Code) -> str:
+    if code.kind == "sass":
+        return cards.GPUS[code.number].generation if code.number in cards.GPUS else ""
+    return {"ptx": "PTX", "lto": "LTO input"}.get(code.kind, "")

@@ -1,0 +1,49 @@
+"""All that `show` says of a wheel's GPU code: what runs where, and what it costs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wheelfix.cuda import cards, cost, coverage
+from wheelfix.cuda.coverage import Coverage
+from wheelfix.cuda.libraries import GpuFiles, Library, Opener, libraries
+from wheelfix.cuda.model import Code
+from wheelfix.cuda.targets import Target
+
+# One or two GPUs of each generation that is still in use.
+_USUAL = (52, 61, 70, 75, 80, 86, 89, 90, 100, 120)
+
+
+@dataclass(frozen=True)
+class Survey:
+    targets: tuple[Target, ...]
+    libraries: Mapping[Library, Mapping[Target, Coverage]]
+    costs: Mapping[Code, int]
+    """Estimated bytes in the wheel. Machine code comes first, oldest first."""
+
+    def least_driver(self, target: Target) -> int | None:
+        row = [table[target] for table in self.libraries.values()]
+        if any(covered.verdict == "none" for covered in row):
+            return None
+        return max(covered.need.driver for covered in row) or None
+
+
+def survey(files: GpuFiles, open_file: Opener, targets: Sequence[Target] = ()) -> Survey | None:
+    """Without targets, for the usual GPUs and those built for. None if there are no kernels."""
+    if not (found := libraries(files)):
+        return None
+    built = coverage.codes(each for containers in files.values() for each in containers)
+    if not targets:
+        numbers = {*_USUAL, *(code.number for code in built if code.number in cards.GPUS)}
+        targets = [Target(number) for number in sorted(numbers)]
+    tables = {
+        library: {target: coverage.cover(library.containers, target) for target in targets}
+        for library in found
+    }
+    total = Counter[Code]()
+    for each in cost.weigh_files(files, open_file).values():
+        total.update(each.by_code)
+    others = [code for code in sorted(total) if not code.runnable]
+    return Survey(tuple(targets), tables, {code: total[code] for code in (*built, *others)})
