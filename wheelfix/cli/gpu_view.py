@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_STYLES = {"native": "green", "jit": "cyan", "partial": "yellow", "none": "red"}
+_STYLES = {"native": "green", "jit": "cyan", "partial": "yellow", "missing": "red", "none": "red"}
 _MEANINGS = {
     "jit": "jit: the driver compiles PTX at first use.",
-    "partial": "partial: some source files have no code for that GPU.",
+    "partial": "partial: some source files have no code for that GPU, which may be meant.",
+    "missing": "missing: all that runs there is some older PTX.",
 }
 _ROW_HEADS_WIDTH, _COLUMN_WIDTH = 62, 9
 _BAR_HEADS_WIDTH, _LONGEST_BAR = 40, 40
@@ -67,7 +68,7 @@ class GpuView:
         heads = [(name, members[0]) for name, members in columns.items()]
         for start in range(0, len(heads), step):
             yield self._table(heads[start : start + step], named=len(heads) > 1)
-        shown = {c.verdict for table in self.survey.libraries.values() for c in table.values()}
+        shown = {_word(c) for table in self.survey.libraries.values() for c in table.values()}
         yield from (_text(f"  {text}", "dim") for key, text in _MEANINGS.items() if key in shown)
         total = format_size(min(sum(self.survey.costs.values()), self.wheel_size))
         yield _text(
@@ -81,7 +82,7 @@ class GpuView:
         """Libraries with the same verdicts share a column."""
         alike: dict[tuple[object, ...], list[Library]] = {}
         for library, table in self.survey.libraries.items():
-            key = tuple((covered.verdict, covered.is_missing) for covered in table.values())
+            key = tuple(map(_word, table.values()))
             alike.setdefault(key, []).append(library)
         return {f"[{index}]": members for index, members in enumerate(alike.values(), 1)}
 
@@ -135,8 +136,12 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def _word(covered: Coverage) -> str:
+    return "missing" if covered.verdict == "partial" and covered.is_missing else covered.verdict
+
+
 def _cell(covered: Coverage) -> Text:
-    return _text(covered.verdict, "red" if covered.is_missing else _STYLES[covered.verdict])
+    return _text(_word(covered), _STYLES[_word(covered)])
 
 
 def _driver(least: int | None) -> str:

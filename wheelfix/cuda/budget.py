@@ -38,7 +38,7 @@ def _dropping(
 ) -> Iterator[str]:
     built = _built_targets(costs)
     start = _covered(files, asked or built)
-    smallest = None
+    too_large = []
     for kept in _ever_fewer(start):
         left = size - sum(each.saved_by_slimming(kept) for each in costs.values())
         command = f"`wheelfix slim --sm {format_targets(kept)}`"
@@ -46,9 +46,10 @@ def _dropping(
             yield f"{command} makes it fit, at about {format_size(left)}."
             yield from _consequences(start, kept)
             return
-        smallest = f"Even {command} leaves about {format_size(left)}."
-    if smallest:
-        yield smallest
+        too_large.append((left, command))
+    if too_large:
+        left, command = min(too_large)
+        yield f"Dropping GPUs is not enough: even {command} leaves about {format_size(left)}."
 
 
 def _built_targets(costs: Mapping[str, Cost]) -> list[Target]:
@@ -69,12 +70,13 @@ def _covered(files: GpuFiles, targets: Sequence[Target]) -> list[Target]:
 
 
 def _ever_fewer(targets: list[Target]) -> Iterator[list[Target]]:
-    """First go the targets whose GPUs can run an earlier target's code, then the oldest."""
+    """First go the targets whose GPUs can run an earlier target's code, then Tegra, then the
+    oldest."""
     kept = list(targets)
     while kept:
         yield kept
         spare = [t for t in kept if not t.virtual and _stand_in(t, kept)]
-        going = spare[-1] if spare else kept[0]
+        going = next(iter([*spare[::-1], *(t for t in kept if t.number in cards.TEGRA), *kept]))
         kept = [target for target in kept if target is not going]
 
 

@@ -98,11 +98,11 @@ def saved_by_compressing(data: Buffer, cost: Cost) -> int:
     for entry in sorted(set(picks), key=lambda entry: entry.unpacked_size):
         with suppress(MalformedBinaryError):
             if budget > 0:
-                image = images.payload(data, entry)[:_RECOMPRESSED_BYTES]
+                image = images.payload(data, entry)[:_RECOMPRESSED_BYTES] or b"\0"
                 budget -= len(image)
-                stored = data[entry.offset : entry.offset + min(entry.size, len(image) + 256)]
-                now = _ratio([bytes(stored)]) * len(stored)
-                ratios[entry] = (len(zstd.compress(image, _NVCC_ZSTD_LEVEL)) + 16) / now
+                packed = len(zstd.compress(image, _NVCC_ZSTD_LEVEL)) / len(image)
+                now = _ratio(_samples(data, [entry])) * entry.size
+                ratios[entry] = packed * entry.unpacked_size / now
     measured = [ratios[entry] for entry in picks if entry in ratios] or [1.0]
     return max(0, round(cost.of(entries) * (1 - sum(measured) / len(measured))))
 

@@ -45,6 +45,12 @@ def worst(verdicts: Iterable[GpuVerdict]) -> GpuVerdict:
     return min(verdicts, key=_WORST_FIRST.index)
 
 
+def least_driver(row: Iterable[Coverage]) -> int | None:
+    """For one target and several libraries. None where no driver would help, or none is known."""
+    needs = [None if covered.is_missing else covered.need.driver for covered in row]
+    return None if None in needs else max(filter(None, needs), default=None)
+
+
 def counted(containers: Iterable[Container]) -> list[Container]:
     """Those that decide a verdict: not stubs, and not the inputs of a device link that was done."""
     with_kernels = [container for container in containers if container.has_kernels]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from wheelfix.cuda.model import Container, Entry
 
@@ -54,7 +54,7 @@ class Need(NamedTuple):
     driver: int
     """One more than the last known driver stands for any later one; 0 for no known limit."""
     reason: str = ""
-    by_ptx: bool = False
+    cause: Literal["toolkit", "ptx", "compression"] = "toolkit"
 
     @property
     def text(self) -> str:
@@ -70,9 +70,11 @@ def toolkit_of_ptx(isa: tuple[int, int]) -> int:
     return _PTX[isa][0] if isa in _PTX else 0
 
 
-def newest_toolkit_for(driver: int) -> str:
-    """The last CUDA release whose PTX this driver compiles, such as `12.4`; "" if none."""
+def newest_toolkit_for(driver: int, *, ptx: bool) -> str:
+    """The last CUDA release whose PTX or machine code this driver loads; "" if none."""
     toolkit = max((toolkit for toolkit, first in _PTX.values() if first <= driver), default=0)
+    if toolkit >= _FIRST_MINOR_COMPATIBLE and not ptx:
+        return f"{toolkit // 10}.x"
     return _release(toolkit) if toolkit else ""
 
 
@@ -81,9 +83,9 @@ def need(container: Container, entry: Entry) -> Need:
     needs = [_toolkit_need(container.toolkit)]
     if entry.code.kind == "ptx":
         reason = f"its PTX is version {entry.isa[0]}.{entry.isa[1]}"
-        needs.insert(0, Need(_ptx_driver(entry.isa), reason, by_ptx=True))
+        needs.insert(0, Need(_ptx_driver(entry.isa), reason, "ptx"))
     if entry.compression == "zstd":
-        needs.append(Need(_ZSTD_DRIVER, "its code is compressed with zstd (--compress-mode)"))
+        needs.append(Need(_ZSTD_DRIVER, "its code is compressed with zstd", "compression"))
     return max(needs, key=lambda each: each.driver)
 
 

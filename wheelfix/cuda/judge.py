@@ -53,8 +53,7 @@ def judge_files(
     verdicts, least_driver = {}, {}
     for target in targets if tables else ():
         verdicts[target.key] = coverage.worst(table[target].verdict for table in tables)
-        least = max(table[target].need.driver for table in tables)
-        if least and verdicts[target.key] != "none":
+        if least := coverage.least_driver(table[target] for table in tables):
             least_driver[target.key] = least
     return GpuOutcome(verdicts, least_driver, tuple(findings), tuple(details))
 
@@ -113,7 +112,8 @@ def _gap_message(
 
 
 def _jit_notes(library: Library, table: Mapping[Target, Coverage]) -> Iterator[Finding]:
-    for targets, covered in _grouped(table, lambda each: each.verdict == "jit" and each.need):
+    unmeant = {target: covered for target, covered in table.items() if target.real is not False}
+    for targets, covered in _grouped(unmeant, lambda each: each.verdict == "jit" and each.need):
         extent = "mostly" if covered.native else "only"
         message = (
             f"{library.title} runs on {_labels(targets)} {extent} through PTX. The driver "
@@ -131,17 +131,20 @@ def _minor_jit(library: Library, table: Mapping[Target, Coverage]) -> Iterator[s
 def _driver_findings(
     library: Library, table: Mapping[Target, Coverage], driver: int
 ) -> Iterator[Finding]:
-    for targets, covered in _grouped(table, lambda each: each.need.driver > driver and each.need):
+    usable = {target: covered for target, covered in table.items() if not covered.is_missing}
+    for targets, covered in _grouped(usable, lambda each: each.need.driver > driver and each.need):
         need = covered.need
         message = (
             f"{library.title} needs {need.text} on {_labels(targets)}, since {need.reason}. "
             f"Driver {driver} cannot load it"
         )
-        message += ': "unsupported PTX version" (error 222).' if need.by_ptx else "."
+        message += ': "unsupported PTX version" (error 222).' if need.cause == "ptx" else "."
         cures = [f"require {need.text}"]
-        if toolkit := drivers.newest_toolkit_for(driver):
+        if need.cause == "compression":
+            cures.insert(0, "build with CUDA 12 and without --compress-mode")
+        elif toolkit := drivers.newest_toolkit_for(driver, ptx=need.cause == "ptx"):
             cures.insert(0, f"build with CUDA {toolkit} or older")
-        if need.by_ptx:
+        if need.cause == "ptx":
             real = [Target(target.number, target.suffix) for target in table]
             cures.insert(0, f"ship machine code (wheelfix build --sm {format_targets(real)})")
         fix = ", or ".join(cures) + "."

@@ -93,17 +93,20 @@ class KernelNames:
                 self._known |= {key: _names(data, held) for key, held in containers.items()}
 
     def of(self, group: Sequence[Container]) -> list[str]:
-        """A few of their kernels, from as many containers as possible."""
-        lists = [self._known.get(each.offset, []) for each in group[:_CONTAINERS_OPENED]]
-        names = [each[rank] for rank in range(_NAMED_KERNELS) for each in lists if rank < len(each)]
-        return list(dict.fromkeys(names))[:_NAMED_KERNELS]
+        """The shortest few, as templates give names of many lines."""
+        names = {n for each in group[:_CONTAINERS_OPENED] for n in self._known.get(each.offset, ())}
+        return _telling(names)
 
 
 def _names(data: Buffer, container: Container) -> list[str]:
-    """The shortest names, as templates give names of many lines."""
     runnable = (entry for entry in container.entries if entry.code.runnable)
     for entry in sorted(runnable, key=lambda entry: entry.unpacked_size)[:2]:
         with suppress(MalformedBinaryError):
             if names := list(islice(images.kernels(data, entry), _SYMBOLS_SEEN)):
-                return sorted(names, key=len)[:_NAMED_KERNELS]
+                return _telling(names)
     return []
+
+
+def _telling(names: Iterable[str]) -> list[str]:
+    # CUB puts an EmptyKernel into every file that includes it.
+    return sorted(names, key=lambda name: ("EmptyKernel" in name, len(name), name))[:_NAMED_KERNELS]

@@ -24,10 +24,7 @@ class Survey:
     """Estimated bytes in the wheel. Machine code comes first, oldest first."""
 
     def least_driver(self, target: Target) -> int | None:
-        row = [table[target] for table in self.libraries.values()]
-        if any(covered.verdict == "none" for covered in row):
-            return None
-        return max(covered.need.driver for covered in row) or None
+        return coverage.least_driver(table[target] for table in self.libraries.values())
 
 
 def survey(files: GpuFiles, open_file: Opener, targets: Sequence[Target] = ()) -> Survey | None:
