@@ -67,11 +67,13 @@ def _check_record(archive: Archive) -> Iterator[Finding]:
         message = f"RECORD cannot be read: {error.message}."
         yield Finding("record-mismatch", "error", record, message, fix)
         return
+    reported = {f"{archive.dist_info}/{name}" for name in ("METADATA", "WHEEL")}
+    absent = [name for name in differences.absent if name not in reported]
     kinds = (
         (differences.changed, "has the wrong hash or size for {}"),
         (differences.unlisted, "does not list {}"),
         (differences.unhashed, "has a missing, weak or wrongly encoded hash for {}"),
-        (differences.absent, "lists {} that the wheel lacks"),
+        (absent, "lists {} that the wheel lacks"),
     )
     parts = [
         f"{words.format(plural(len(names), 'file'))} ({listing(names)})"

@@ -25,6 +25,7 @@ PIECE_SIZE = 2 * 2**20
 _EMPTY_STORED_BLOCKS = (b"\0\0\xff\xff", b"\0\0\0\xff\xff")
 _EMPTY_LAST_BLOCK = b"\3\0"
 _LONGEST_STORED_BLOCK = 0xFFFF
+_LONGEST_BLOCK = 320_000  # libdeflate ends a block after about 300,000 bytes of input
 _LAST_DYNAMIC_HEADER = 0b101
 _CHECKPOINT_EVERY = 8192
 # Few headers are shorter than two long strides. Those of very repetitive data are.
@@ -33,7 +34,10 @@ _MOST_GUESSES = 32
 
 
 class _Checkpoint(NamedTuple):
+    """An inflater that has read up to `at`."""
+
     inflater: Any
+    at: int
     produced: int
 
 
@@ -68,8 +72,8 @@ def reopen(stream: bytes, data: bytes) -> bytes | None:
     guesses += [islice(_dynamic_marks(stream, checkpoints, s), _MOST_GUESSES) for s in _STRIDES]
     for bit in chain.from_iterable(guesses):
         byte = bit // 8
-        start = byte - byte % _CHECKPOINT_EVERY
-        checkpoint = checkpoints[start // _CHECKPOINT_EVERY]
+        checkpoint = [each for each in checkpoints if each.at <= byte][-1]
+        start = checkpoint.at
         cleared = bytearray(stream[start:])
         cleared[byte - start] &= ~(1 << bit % 8)
         for ending in _EMPTY_STORED_BLOCKS:
@@ -80,9 +84,12 @@ def reopen(stream: bytes, data: bytes) -> bytes | None:
 
 def _checkpoints(stream: bytes) -> list[_Checkpoint]:
     inflater: Any = zlib_ng.decompressobj(-15)
+    first = max(0, len(stream) - _LONGEST_BLOCK)
     checkpoints, produced = [], 0
-    for start in range(0, len(stream), _CHECKPOINT_EVERY):
-        checkpoints.append(_Checkpoint(inflater.copy(), produced))
+    for start in range(0, first, _LONGEST_BLOCK):
+        produced += len(inflater.decompress(stream[start : min(start + _LONGEST_BLOCK, first)]))
+    for start in range(first, len(stream), _CHECKPOINT_EVERY):
+        checkpoints.append(_Checkpoint(inflater.copy(), start, produced))
         produced += len(inflater.decompress(stream[start : start + _CHECKPOINT_EVERY]))
     return checkpoints
 
@@ -117,25 +124,24 @@ def _stored_marks(stream: bytes, data: bytes) -> Iterator[int]:
 
 def _dynamic_marks(stream: bytes, checkpoints: list[_Checkpoint], stride: int) -> Iterator[int]:
     """Bits that look like the mark of a block with its own codes, from the end backwards."""
-    for index in reversed(range(len(checkpoints))):
-        start = index * _CHECKPOINT_EVERY
+    for checkpoint in reversed(checkpoints):
+        start = checkpoint.at
         end = min(start + _CHECKPOINT_EVERY + 2 * stride, len(stream))
-        inflater = checkpoints[index].inflater.copy()
+        inflater = checkpoint.inflater.copy()
         steps = range(start, end, stride)
         loud = [bool(inflater.decompress(stream[at : at + stride])) for at in steps]
         for step in reversed(range(1, len(loud))):
             if loud[step - 1] and not loud[step]:
-                yield from _marks_after_output(stream, checkpoints[index], start, steps[step])
-    yield 0
+                yield from _marks_after_output(stream, checkpoint, steps[step])
+    if not checkpoints[0].at:
+        yield 0
 
 
-def _marks_after_output(
-    stream: bytes, checkpoint: _Checkpoint, start: int, quiet: int
-) -> Iterator[int]:
+def _marks_after_output(stream: bytes, checkpoint: _Checkpoint, quiet: int) -> Iterator[int]:
     """The bits that may be a mark, just after the last byte before `quiet` that yields output."""
     inflater = checkpoint.inflater.copy()
-    near = max(start, quiet - max(_STRIDES))
-    inflater.decompress(stream[start:near])
+    near = max(checkpoint.at, quiet - max(_STRIDES))
+    inflater.decompress(stream[checkpoint.at : near])
     loud = [at for at in range(near, quiet) if inflater.decompress(stream[at : at + 1])]
     # The code that ends the block before takes up to 15 bits.
     window = int.from_bytes(stream[loud[-1] : loud[-1] + 4], "little")

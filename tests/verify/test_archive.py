@@ -1,0 +1,176 @@
+import base64
+import hashlib
+import random
+
+import pytest
+
+from tests.support.wheels import make_wheel, members
+from tests.support.zips import Entry, streamed, zip_bytes
+from wheelfix.verify.archive import check_archive
+from wheelfix.wheel.archive import Archive
+from wheelfix.wheel.metadata import read_metadata
+
+INFO = "demo-1.0.dist-info"
+RECORD, METADATA, WHEEL = (f"{INFO}/{name}" for name in ("RECORD", "METADATA", "WHEEL"))
+
+
+def check(path, max_size=None):
+    with Archive(path) as archive:
+        archive.scan(lambda *_: False, print, jobs=1)
+        return list(check_archive(archive, read_metadata(archive), max_size))
+
+
+def only(path, code, severity, *words, **options):
+    [finding] = check(path, **options)
+    assert (finding.code, finding.severity) == (code, severity)
+    assert all(word in finding.message for word in words), finding.message
+    assert finding.fix
+    return finding
+
+
+def altered(path, changes):
+    """Change members behind RECORD's back. None removes one."""
+    files = {**members(path), **changes}
+    path.write_bytes(zip_bytes([Entry(*each) for each in files.items() if each[1] is not None]))
+    return path
+
+
+def with_row(path, row):
+    rest = members(path)[RECORD].split(b"\n", 1)[1]
+    return altered(path, {RECORD: row.encode() + b"\r\n" + rest})
+
+
+def encoded(algorithm, encode=base64.urlsafe_b64encode, padded=False):
+    text = encode(hashlib.new(algorithm, b"x").digest()).decode()
+    return f"{algorithm}={text if padded else text.rstrip('=')}"
+
+
+@pytest.fixture
+def wheel(tmp_path):
+    """The healthy twin of most wheels here."""
+    files = {"demo/a.py": "x", "demo-1.0.data/scripts/tool": "y"}
+    path = make_wheel(tmp_path, "demo", files, "py3-none-linux_x86_64")
+    assert check(path) == []
+    return path
+
+
+def test_a_streamed_zip_is_one_finding(wheel):
+    wheel.write_bytes(zip_bytes([streamed(*each) for each in members(wheel).items()]))
+    only(wheel, "bad-archive", "error", "data descriptors", "2 more")
+
+
+@pytest.mark.parametrize(("tag", "severity"), [("win_amd64", "warning"), ("any", "error")])
+def test_backslashes_hurt_only_outside_windows(tmp_path, tag, severity):
+    path = make_wheel(tmp_path, "demo", {"demo\\a.py": ""}, f"py3-none-{tag}")
+    only(path, "bad-archive", severity, "backslash")
+
+
+def test_files_with_no_place_or_the_same_place(tmp_path):
+    path = make_wheel(tmp_path, "demo", {"demo-1.0.data/lib/a": ""})
+    assert only(path, "bad-archive", "error", "no install scheme").file == "demo-1.0.data/lib/a"
+    path = make_wheel(tmp_path, "demo", {"demo-1.0.data/platlib/a": "1", "a": "2"})
+    only(path, "bad-archive", "warning", "installed as a")
+    assert check(make_wheel(tmp_path, "demo", {"demo-1.0.data/platlib/a": "1", "a": "1"})) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "severity", "words"),
+    [
+        ({"demo/a.py": b"z"}, "error", ["wrong hash", "demo/a.py"]),
+        ({"demo/b.py": b""}, "error", ["does not list", "demo/b.py"]),
+        ({"demo/a.py": None}, "warning", ["lacks", "demo/a.py"]),
+        ({"demo/a.py": None, "demo/b.py": b"x"}, "error", ["demo/a.py", "demo/b.py"]),
+        ({RECORD: None}, "error", ["missing"]),
+        ({RECORD: b"\xff,,"}, "error", ["line 1 is not UTF-8"]),
+        ({RECORD: b"a,,\nb"}, "error", ["line 2", "three fields"]),
+        ({RECORD: b"a" * 10**6}, "error", ["too long"]),
+    ],
+)
+def test_record_mismatch(wheel, changes, severity, words):
+    only(altered(wheel, changes), "record-mismatch", severity, *words)
+
+
+@pytest.mark.parametrize(
+    ("row", "severity"),
+    [
+        (f"demo/a.py,{encoded('sha512')},1", None),
+        (f'"demo\\a.py",{encoded("sha256")},\n\ndemo/,,', None),
+        (f"demo/a.py,{encoded('sha256')},2", "error"),
+        ("demo/a.py,sha512=AAAA,1", "error"),
+        (f"demo/a.py,{encoded('md5')},1", "warning"),
+        (f"demo/a.py,{encoded('sha256', base64.b64encode, padded=True)},1", "warning"),
+        ("demo/a.py,,", "warning"),
+    ],
+)
+def test_rows_that_other_tools_write(wheel, row, severity):
+    found = [(finding.code, finding.severity) for finding in check(with_row(wheel, row))]
+    assert found == ([("record-mismatch", severity)] if severity else [])
+
+
+def test_signatures_need_no_row(wheel):
+    assert check(altered(wheel, {f"{RECORD}.jws": b"{}"})) == []
+
+
+@pytest.mark.parametrize(
+    ("filename", "severity", "words"),
+    [
+        ("demo-1.0.1-py3-none-linux_x86_64", "error", ["1.0.1", "folder says", "METADATA says"]),
+        ("other-1.0-py3-none-linux_x86_64", "error", ["other 1.0", "demo 1.0"]),
+        ("demo-1.0-py3-none-manylinux1_x86_64", "error", ["manylinux1", "py3-none-linux_x86_64"]),
+        ("demo-1.0-py2.py3-none-linux_x86_64", "warning", ["py2-none"]),
+    ],
+)
+def test_a_renamed_wheel(wheel, filename, severity, words):
+    only(wheel.rename(wheel.with_name(f"{filename}.whl")), "metadata-mismatch", severity, *words)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({METADATA: "Metadata-Version: 2.1\nName: demo\nVersion: 2\n"}, "METADATA says demo 2"),
+        ({METADATA: "Metadata-Version: 2.1\nName: demo\n"}, "no Version"),
+        ({WHEEL: "Wheel-Version: 2.0\nTag: py3-none-linux_x86_64\n"}, "only version 1"),
+        ({WHEEL: "Wheel-Version: 1.0\n"}, "WHEEL has none"),
+    ],
+)
+def test_wrong_metadata(tmp_path, files, words):
+    only(make_wheel(tmp_path, "demo", files), "metadata-mismatch", "error", words)
+
+
+@pytest.mark.parametrize("name", [METADATA, WHEEL])
+def test_missing_metadata_is_one_finding(wheel, name):
+    only(altered(wheel, {name: None}), "metadata-mismatch", "error", "is missing")
+
+
+def test_a_version_that_is_none(tmp_path):
+    only(make_wheel(tmp_path, "demo", {}, version="latest"), "metadata-mismatch", "error", "valid")
+
+
+@pytest.mark.parametrize(
+    ("version", "stated"), [("1.0", "1.00.0"), ("1.0", "v1.0"), ("1rc1+a.b", "1.0-RC1+a-b")]
+)
+def test_other_spellings_are_no_mismatch(tmp_path, version, stated):
+    info = f"my_demo-{version}.dist-info"
+    files = {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: My.Demo\nVersion: {stated}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nTag: py3.py2-none-any\n",
+    }
+    assert check(make_wheel(tmp_path, "my_demo", files, "py2.py3-none-any", version)) == []
+
+
+def test_size_budget_names_the_largest(tmp_path):
+    noise = random.Random(0).randbytes
+    path = make_wheel(tmp_path, "demo", {"b": noise(30_000), "a": noise(90_000), "c": bytes(10**5)})
+    size = path.stat().st_size
+    assert check(path, max_size=size) == []
+    only(path, "size-limit", "error", "a (90.0 kB) and b (30.0 kB).", max_size=size - 1)
+
+
+def test_pypis_limit_is_a_warning_unless_a_budget_allows_more(wheel):
+    data = bytes(100 * 2**20)
+    entries = [Entry(*each) for each in members(wheel).items()]
+    wheel.write_bytes(zip_bytes([Entry("big", data, {"method": 0}, packed=data), *entries]))
+    [finding] = [each for each in check(wheel) if each.code == "size-limit"]
+    assert finding.severity == "warning"
+    assert "100 MiB" in finding.message
+    assert "size-limit" not in [each.code for each in check(wheel, max_size=2**30)]
