@@ -43,6 +43,7 @@ class MachOBinary(Binary):
     """Kept so that a plan can tell whether an edit will fit."""
     platform: str | None = None
     minimum_os: Version | None = None
+    sdk: Version | None = None
     signature: SignatureState | None = None
     """None where it was not checked."""
     executable_imports: frozenset[str] = frozenset()
@@ -86,7 +87,7 @@ def read_slice(data: Buffer, header: Header, *, with_signature: bool = True) -> 
     binds = [bind for bind in read_binds(data, header) if bind.ordinal != SELF]
     exports = read_exports(data, header)
     sections = [section for segment in header.segments for section in segment.sections]
-    platform, minimum_os = _target(header)
+    platform, minimum_os, sdk = _target(header)
     return MachOBinary(
         format="macho",
         kind=kind,
@@ -106,6 +107,7 @@ def read_slice(data: Buffer, header: Header, *, with_signature: bool = True) -> 
         header=header,
         platform=platform,
         minimum_os=minimum_os,
+        sdk=sdk,
         signature=check_signature(data, header) if with_signature else None,
         executable_imports=frozenset(b.name for b in binds if b.ordinal == MAIN_EXECUTABLE),
     )
@@ -129,17 +131,17 @@ def _library(ordinal: int, needed: Sequence[Needed]) -> str | None:
     return needed[ordinal - 1].name
 
 
-def _target(header: Header) -> tuple[str | None, Version | None]:
-    """The platform and its least version. A file may serve Mac Catalyst as well as macOS."""
+def _target(header: Header) -> tuple[str | None, Version | None, Version | None]:
+    """The platform, its least version and its SDK. A file may serve Mac Catalyst as well."""
     targets = {}
     for command in header.all(macho.LC_BUILD_VERSION, *_VERSION_MIN_COMMANDS):
-        first, second = command.numbers(2)
         if command.kind == macho.LC_BUILD_VERSION:
-            targets[_PLATFORMS.get(first, f"platform {first}")] = second
+            number, *versions = command.numbers(3)
+            targets[_PLATFORMS.get(number, f"platform {number}")] = versions
         else:
-            targets[_VERSION_MIN_COMMANDS[command.kind]] = first
+            targets[_VERSION_MIN_COMMANDS[command.kind]] = list(command.numbers(2))
     if not targets:
-        return None, None
+        return None, None, None
     platform = "macOS" if "macOS" in targets else next(iter(targets))
-    version = targets[platform]
-    return platform, (version >> 16, version >> 8 & 0xFF, version & 0xFF)
+    minimum_os, sdk = ((each >> 16, each >> 8 & 0xFF, each & 0xFF) for each in targets[platform])
+    return platform, minimum_os, sdk

@@ -1,0 +1,180 @@
+"""macOS on x86_64 and arm64."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from wheelfix.binary.edit import Edit
+from wheelfix.binary.macho.reader import MachOBinary
+from wheelfix.binary.model import Binary, Format
+from wheelfix.errors import InputError, WheelfixError
+from wheelfix.findings import Finding
+from wheelfix.platforms.base import (
+    Bootstrap,
+    Placed,
+    SearchPaths,
+    Shipped,
+    Supplier,
+    TagChoice,
+    posix_layout,
+    sibling_preloads,
+)
+from wheelfix.platforms.macos import checks, search, system, tags
+from wheelfix.platforms.macos.relink import Relinker
+from wheelfix.platforms.options import PlatformOptions
+from wheelfix.text import listing
+from wheelfix.wheel.layout import locate
+from wheelfix.wheel.name import WheelName
+
+_TARGET_VARIABLE = "MACOSX_DEPLOYMENT_TARGET"
+
+
+class MacosPlatform:
+    name = "macos"
+    format: Format = "macho"
+    flat_namespace = False
+    always_loaded = frozenset({system.LIBSYSTEM})
+    shims_scripts = True
+
+    def __init__(
+        self, name: WheelName, binaries: Sequence[Binary], options: PlatformOptions
+    ) -> None:
+        self._wheel = name
+        self._options = options
+        self.layout = posix_layout(name.python_tags)
+        self._asked = _asked_tag(options.plat)
+        claimed = [self._asked] if self._asked else map(tags.parse_tag, name.platform_tags)
+        built_for = {binary.architecture for binary in binaries}
+        tagged = [each for tag in claimed if tag for each in tag.architectures]
+        tagged = tagged or [each for each in ("x86_64", "arm64") if each in built_for]
+        self._tagged = tuple(dict.fromkeys(tagged or ["x86_64"]))
+        required = tags.parse_architectures(options.require_archs)
+        if built_for and (absent := [each for each in required if each not in built_for]):
+            raise WheelfixError(
+                f"--require-archs asks for {listing(absent)}, but {name.filename} holds code "
+                f"only for {listing(sorted(built_for))}.",
+                f"Build with ARCHFLAGS='{' '.join(f'-arch {each}' for each in required)}'.",
+            )
+        self.architectures: tuple[str, ...] = tuple(dict.fromkeys([*self._tagged, *required]))
+        self._rpaths = {rpath.rstrip("/") for binary in binaries for rpath in binary.search_paths}
+        self._python_folder = _python_folder(options.executable_path)
+
+    def fold(self, text: str) -> str:
+        # A Mac's disk ignores case unless its owner went out of their way.
+        return text.lower()
+
+    def runs(self, binary: Binary, architecture: str) -> bool:
+        return (
+            isinstance(binary, MachOBinary)
+            and binary.architecture == architecture
+            and binary.platform in (None, "macOS")
+        )
+
+    def supplier(self, name: str) -> Supplier | None:
+        if system.PYTHON.fullmatch(name):
+            return "interpreter"
+        if system.is_system_path(name) or system.behind_rpath(name, self._rpaths):
+            return "system"
+        return "driver" if system.DRIVER.fullmatch(name) else None
+
+    def search(self, name: str, chain: Sequence[Placed], paths: SearchPaths) -> Iterator[str]:
+        return search.candidates(name, chain, paths, self._python_folder)
+
+    def loaded_names(self, library: Placed) -> Iterable[str]:
+        # dyld expands these prefixes before it compares, so in an install name they never match.
+        name = library.binary.soname
+        expanded = (search.LOADER_PATH, search.EXECUTABLE_PATH)
+        return [name] if name and not name.startswith(expanded) else []
+
+    def system_definers(self, symbol: str) -> Sequence[str]:
+        return system.definers(symbol)
+
+    def is_supplied(self, binary: Binary, symbol: str) -> bool:
+        assert isinstance(binary, MachOBinary)
+        return symbol in binary.executable_imports or (
+            not binary.is_two_level and system.has_unlisted_library(binary)
+        )
+
+    def host_paths(self) -> SearchPaths:
+        return search.host_paths()
+
+    def registered_folders(self, code: Mapping[str, str], folders: Collection[str]) -> list[str]:
+        return []
+
+    def check(self, binaries: Sequence[Shipped]) -> Iterator[Finding]:
+        yield from checks.check_tags(self._wheel.platform_tags, binaries)
+        yield from checks.check_signatures(binaries)
+        yield from checks.check_rpaths(binaries)
+        yield from checks.check_libraries(binaries)
+
+    def choose_tags(self, binaries: Sequence[Shipped]) -> TagChoice:
+        return tags.choose(binaries, self._tagged, self._wheel.platform_tags, self._target())
+
+    def _target(self) -> tags.Target | None:
+        if self._asked:
+            return tags.Target(self._asked.version, "--plat")
+        if self._options.macos_target:
+            return tags.parse_target(self._options.macos_target, "--require-target-macos-version")
+        if text := os.environ.get(_TARGET_VARIABLE):
+            return tags.parse_target(text, _TARGET_VARIABLE)
+        return None
+
+    def vendor_folder(self, members: Collection[str], extensions: Collection[str]) -> str:
+        """In the package named like the wheel, else in the first package, else beside them."""
+        packages = {}
+        for member in members:
+            scheme, path = locate(member)
+            package, _, rest = path.partition("/")
+            if scheme == "site" and rest == "__init__.py":
+                packages[package] = posixpath.dirname(member)
+        subfolder = self._options.lib_sdir or ".dylibs"
+        if not packages:
+            return self._wheel.distribution + subfolder
+        own = self._wheel.distribution.lower()
+        return (
+            f"{packages[min(packages, key=lambda each: (each.lower() != own, each))]}/{subfolder}"
+        )
+
+    def vendored_name(self, source: Placed, digest: str, brevity: int = 0) -> str:
+        stem, dot, rest = source.file_name.partition(".")
+        unique = f"{stem.removesuffix(f'-{digest[:8]}')}-{digest[:8]}"
+        return (f"{unique}{dot}{rest}", f"{unique[:-9][:8]}-{digest[:8]}", digest[:8])[brevity]
+
+    def fits(self, binary: Shipped) -> bool:
+        return not self._relinker(binary).best_edit()[1]
+
+    def relink(self, binary: Shipped) -> Edit:
+        return self._relinker(binary).plan()
+
+    def _relinker(self, binary: Shipped) -> Relinker:
+        return Relinker(binary, self._options.sanitize_rpaths, self._rpaths)
+
+    def bootstrap(self, binaries: Sequence[Shipped]) -> Bootstrap:
+        return sibling_preloads(binaries, self.layout)
+
+    def extra_files(
+        self, binaries: Sequence[Shipped], members: Collection[str], read: Callable[[str], bytes]
+    ) -> Mapping[str, bytes | Path]:
+        return {}
+
+
+def _asked_tag(plat: str | None) -> tags.Tag | None:
+    if not plat or plat == "auto":
+        return None
+    if tag := tags.parse_tag(plat):
+        return tag
+    raise InputError(
+        f"--plat {plat} is no tag for a macOS wheel.",
+        "Write it like macosx_11_0_arm64 or macosx_10_13_universal2.",
+    )
+
+
+def _python_folder(executable_path: str | None) -> str | None:
+    """What `@executable_path` means to an extension, when its libraries are sought on this host."""
+    if executable_path:
+        return Path(executable_path).absolute().as_posix()
+    return posixpath.dirname(sys.executable) if sys.platform == "darwin" else None

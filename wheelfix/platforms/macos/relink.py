@@ -1,0 +1,159 @@
+"""The edit that points a Mach-O slice at its libraries, in the room that its header has."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelfix.binary.edit import Edit, Load
+from wheelfix.binary.macho.commands import no_room, rewrite
+from wheelfix.errors import WheelfixError
+from wheelfix.platforms.base import Link, Placed, Shipped
+from wheelfix.platforms.macos import checks, system
+from wheelfix.platforms.macos.search import LOADER_PATH, RPATH
+from wheelfix.platforms.macos.system import macho
+
+# Where a user who was told to install a library will have it.
+_PACKAGE_MANAGERS = re.compile(r"/(opt/homebrew|opt/local|usr/local|Library/Frameworks)(/.*)?")
+
+Style = Literal["shared", "direct", "rpath"]
+"""How a library is named: by `@loader_path` (direct), or by `@rpath` with an rpath to its folder.
+
+dyld takes any loaded library whose install name is the `@rpath` name. `shared` uses that only
+where it is wanted: for a vendored library, so that it loads once however many wheels bring it, and
+for a sibling's, which may have been preloaded from another folder.
+"""
+_STYLES: tuple[Style, ...] = ("shared", "direct", "rpath")
+
+
+@dataclass(frozen=True)
+class Relinker:
+    binary: Shipped
+    sanitize: bool
+    wheel_rpaths: Collection[str]
+
+    def plan(self) -> Edit:
+        edit, shortfall = self.best_edit()
+        if shortfall:
+            label = str(self.binary.source or self.binary.member)
+            raise no_room(macho(self.binary).header, shortfall, f"{label}: its")
+        return edit
+
+    def best_edit(self) -> tuple[Edit, int]:
+        """The first edit that fits or else the smallest, and the bytes that the header lacks."""
+        attempts = []
+        for keep_idle_rpaths in (True, False):
+            for style in _STYLES:
+                edit = self._edit(style, keep_idle_rpaths)
+                shortfall = rewrite(macho(self.binary).header, edit).shortfall if edit else 0
+                if not shortfall:
+                    return edit, 0
+                attempts.append((edit, shortfall))
+        return min(attempts, key=lambda attempt: attempt[1])
+
+    def _edit(self, style: Style, keep_idle_rpaths: bool) -> Edit:
+        record, links = macho(self.binary), self.binary.links
+        names: dict[Link, str] = {}
+        rpaths = list(self._kept_rpaths(keep_idle_rpaths))
+        for link in sorted(links, key=lambda link: link.added):
+            names[link], folder = self._spell(link, style, names)
+            rpaths += [self._relative(folder)] if folder else []
+        paths = tuple(dict.fromkeys(rpaths))
+        first = tuple(dict.fromkeys(names[link] for link in links if link.first))
+        install_name = f"{RPATH}/{self.binary.file_name}"
+        is_misnamed = self.binary.source is not None and record.soname not in (None, install_name)
+        # Any edit signs the file and merges repeats, so one that restates the rpaths mends those.
+        is_unsound = checks.has_bad_signature(record) or checks.repeated_libraries(record)
+        return Edit(
+            soname=install_name if is_misnamed else None,
+            rename={k.name: new for k, new in names.items() if new != k.name and not k.added},
+            remove=tuple(
+                link.name
+                for link in links
+                if link.place == "interpreter" and record.kind == "library"
+            ),
+            first=() if record.needed_names[: len(first)] == first else tuple(map(Load, first)),
+            append=tuple(Load(names[link]) for link in links if link.added and not link.first),
+            search_paths=paths if is_unsound or paths != record.search_paths else None,
+        )
+
+    def _spell(self, link: Link, style: Style, known: dict[Link, str]) -> tuple[str, str | None]:
+        """The name to load a library by, and the folder that an rpath must lead to for that."""
+        target = link.target
+        if target is None:
+            return self._spell_absent(link)
+        if link.added:
+            self._refuse_unlinkable(target)
+            for other, name in known.items():
+                if other.target and other.target.path == target.path:
+                    return name, None
+        elif self._holds(link):
+            return link.name, None
+        if style == "direct" or (style == "shared" and link.place == "inside"):
+            return self._relative(target.path), None
+        tail = _rpath_tail(target)
+        return f"{RPATH}/{tail}", target.path.removesuffix(f"/{tail}")
+
+    def _spell_absent(self, link: Link) -> tuple[str, str | None]:
+        if link.expected_folder:
+            leaf = posixpath.basename(link.name)
+            name = link.name if link.name.startswith("@") else f"{RPATH}/{leaf}"
+            return name, link.expected_folder if name.startswith(RPATH) else None
+        path = system.behind_rpath(link.name, self.wheel_rpaths) if link.place == "system" else None
+        if path and posixpath.dirname(path) not in self.binary.binary.search_paths:
+            return path, None
+        return link.name, None
+
+    def _holds(self, link: Link) -> bool:
+        """A path of the build machine may happen to work, but is never left in place."""
+        return link.reachable and link.name.startswith("@") and self.binary.source is None
+
+    def _refuse_unlinkable(self, target: Placed) -> None:
+        if macho(target).soname is None:
+            raise WheelfixError(
+                f"{self.binary.member} cannot be made to load {target.file_name}: "
+                "that is a bundle or a program, and only a dylib can be linked to.",
+                f"Link {target.file_name} with -dynamiclib (in CMake: SHARED, not MODULE).",
+            )
+
+    def _relative(self, path: str) -> str:
+        relative = posixpath.relpath(path, self.binary.folder)
+        return LOADER_PATH if relative == "." else f"{LOADER_PATH}/{relative}"
+
+    def _kept_rpaths(self, keep_idle: bool) -> Iterator[str]:
+        """A copy keeps only the system's. Others keep what can lead somewhere once installed."""
+        links = self.binary.links
+        left_to_the_user = any(
+            link.name.startswith(RPATH) and link.place in ("excluded", "driver", "missing")
+            for link in links
+        )
+        keeps_relative = self.binary.source is None and (keep_idle or self._uses_old_rpaths())
+        for rpath in self.binary.binary.search_paths:
+            if (
+                not self.sanitize
+                or system.is_system_path(rpath)
+                or (left_to_the_user and _PACKAGE_MANAGERS.fullmatch(rpath))
+                or (keeps_relative and not checks.is_unsafe(rpath, self.binary))
+            ):
+                yield rpath
+
+    def _uses_old_rpaths(self) -> bool:
+        """Whether one of its names may depend on them, or a library that inherits them may."""
+        return any(
+            (link.name.startswith(RPATH) and (link.target is None or self._holds(link)))
+            or (link.place != "vendored" and link.target and _has_own_libraries(link.target))
+            for link in self.binary.links
+        )
+
+
+def _has_own_libraries(library: Placed) -> bool:
+    return any(name.startswith("@") for name in library.binary.needed_names)
+
+
+def _rpath_tail(target: Placed) -> str:
+    """What follows `@rpath/`: as in the install name where that is true, as for a framework."""
+    prefix, _, tail = (target.binary.soname or "").partition("/")
+    return tail if prefix == RPATH and target.path.endswith(f"/{tail}") else target.file_name
