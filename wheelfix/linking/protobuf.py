@@ -11,11 +11,13 @@ from wheelfix.binary.model import Binary, Buffer
 
 _SYMBOL = re.compile(
     # Itanium: a member of google::protobuf, or its vtable, type, thunk, guard or local static.
+    # The protobuf that `build` supplies has an inline namespace of its own.
     # protoc writes CreateMaybeMessage<UsersType> into the user's own code.
-    r"_?_Z(?:T[VISTHW]|Thn?\d+_|GV)?Z?N[VK]*[RO]?6google8protobuf"
+    r"_?_Z(?:T[VISTHW]|Thn?\d+_|GV)?Z?N[VK]*[RO]?6google(?:17wheelfix_\w{8})?8protobuf"
     r"(?!5Arena18CreateMaybeMessageI(?!NS0_))"
     # MSVC spells the scopes from the inside out.
-    r"|(?:__imp_)?\?(?:\?_?[0-9A-Z])?(?:\w+@|\?\$\w+@(?:_?[C-O])+@)*protobuf@google@@"
+    r"|(?:__imp_)?\?(?:\?_?[0-9A-Z])?(?:\w+@|\?\$\w+@(?:_?[C-O])+@)*protobuf@"
+    r"(?:wheelfix_\w{8}@)?google@@"
     # The tables of the well-known types stand outside the namespace.
     r"|[\w?]*_google_2fprotobuf_2f",
     re.ASCII,

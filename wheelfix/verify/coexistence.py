@@ -1,0 +1,252 @@
+"""Two copies of a runtime that must be single, and symbols that two libraries of a scope define."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from wheelfix.findings import Finding, Severity
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image, unhashed
+from wheelfix.linking.linkage import Linkage
+from wheelfix.linking.preloading import shares_globally
+from wheelfix.linking.protobuf import is_protobuf_symbol
+from wheelfix.text import describe_symbol, describe_symbols, listing, plural
+from wheelfix.verify.context import Context
+from wheelfix.verify.neighbours import answers_for, identity, linkages_beside, requires
+
+_LLVM_OPENMP = "__kmpc_fork_call"
+_OPENMP = (_LLVM_OPENMP, "GOMP_parallel_start", "_vcomp_fork")
+_PLUGIN_REGISTRY = re.compile(r"plugin\w{0,12}registry|registry\w{0,12}plugin", re.IGNORECASE)
+# What linkers add to every library, and hooks that are there to be overridden.
+_MEANT_TWICE = re.compile(
+    r"_init|_fini|_edata|_{0,2}etext|_?_end(?:__)?|_?_bss_(?:start|end)(?:__)?|_f(?:bss|data|text)"
+    r"|__(?:start|stop)_\w+|(?:__)?data_start|main|MAIN__|Py(?:Init|ModExport)_\w+"
+    r"|\w*xerbla\w*|_Z(?:n[wa]|d[la])\w+"
+)
+
+
+def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
+    for linkage in context.linkages(wheel):
+        beside = linkages_beside(context, linkage)
+        yield from _openmp(context, linkage, beside)
+        yield from _registries(context, linkage, beside)
+        if linkage.platform.flat_namespace:
+            yield from _clashes(linkage)
+
+
+def _in_python(linkage: Linkage) -> list[Image]:
+    """The wheel's binaries that load into Python's process, as against a program's."""
+    return [
+        image
+        for image in linkage.own
+        if any(load.root.binary.kind == "library" for load in linkage.loads_of[image])
+    ]
+
+
+def _is_openmp(image: Image) -> bool:
+    return any(symbol in image.binary.exports for symbol in _OPENMP)
+
+
+def _openmp(context: Context, linkage: Linkage, beside: Sequence[Linkage]) -> Iterator[Finding]:
+    """A runtime that nothing needs is an alternative, such as Intel's stubs."""
+    used = {
+        image.path: image
+        for each in (*beside, linkage)
+        for load in each.loads
+        for image in load.order
+        if load.root.binary.kind == "library" and _is_openmp(image)
+        if image is not load.root or image.is_extension
+    }
+    pairs = [
+        (own, other)
+        for own, other in itertools.permutations(reversed(used.values()), 2)
+        if own.owner is linkage.wheel
+        and identity(linkage.platform, own) != identity(linkage.platform, other)
+        and answers_for(context, own, other)
+    ]
+    if not pairs:
+        return
+    own, other = max(pairs, key=lambda pair: _abort_together(*pair))
+    aborts = _abort_together(own, other)
+    harm = 'The second to start aborts with "OMP: Error #15".'
+    if not aborts:
+        harm = "Each starts a thread for every core, and neither sees the other's settings."
+    yield Finding(
+        "duplicate-runtime",
+        "error" if aborts and _always_together(linkage, own, other) else "warning",
+        own.member,
+        f"{own.label} and {other.label_from(own.owner)} are two OpenMP runtimes in one process. "
+        + harm,
+        _use_theirs(own, other, "Link everything to one OpenMP runtime."),
+    )
+
+
+def _abort_together(one: Image, other: Image) -> bool:
+    """LLVM's and Intel's runtime look for another of their kind. GCC's and Microsoft's do not."""
+    return all(_LLVM_OPENMP in image.binary.exports for image in (one, other))
+
+
+def _always_together(linkage: Linkage, own: Image, other: Image) -> bool:
+    if linkage.platform.flat_namespace and any(
+        other.path in (image.path for image in load.order) for load in linkage.loads_of[own]
+    ):
+        # In one scope every call binds to the first, and the second never starts.
+        return False
+    return own.owner is other.owner or _related(own, other)
+
+
+def _related(one: Image, other: Image) -> bool:
+    return requires(one.owner, other.owner) or requires(other.owner, one.owner)
+
+
+def _registry_symbols(image: Image) -> set[str]:
+    binary = image.binary
+    return {
+        name
+        for name in binary.exports
+        if "egistry" in name and name not in binary.weak_exports and not is_protobuf_symbol(name)
+    }
+
+
+def _registries(context: Context, linkage: Linkage, beside: Sequence[Linkage]) -> Iterator[Finding]:
+    ours = {image: names for image in _in_python(linkage) if (names := _registry_symbols(image))}
+    theirs = [image for each in beside for image in _in_python(each)] if ours else []
+    found: dict[Severity, Finding] = {}
+    for own, names in ours.items():
+        for other in (*theirs, *(each for each in ours if each is not own)):
+            shared = sorted(names.intersection(other.binary.exports) - other.binary.weak_exports)
+            severity = shared and _registry_severity(linkage, own, other, shared)
+            if severity and _carries_the_copy(context, own, other):
+                found.setdefault(severity, _two_registries(linkage, own, other, shared, severity))
+    if worst := found.get("error") or found.get("warning"):
+        yield worst
+
+
+def _carries_the_copy(context: Context, own: Image, other: Image) -> bool:
+    if _is_vendored(own) != _is_vendored(other):
+        return _is_vendored(own) or other.owner not in context.wheels
+    return answers_for(context, own, other)
+
+
+def _former_name(image: Image) -> str:
+    recorded = image.owner.manifest.vendored.get(image.member) if image.owner else None
+    return (recorded or unhashed(image.file_name)).split(".")[0].lower()
+
+
+def _is_vendored(image: Image) -> bool:
+    return _former_name(image) != image.file_name.split(".")[0].lower()
+
+
+def _registry_severity(
+    linkage: Linkage, own: Image, other: Image, shared: Sequence[str]
+) -> Severity | None:
+    """Many libraries have a registry that only they use, and a private copy of one is harmless."""
+    for_plugins = any(map(_PLUGIN_REGISTRY.search, shared))
+    borrowed = _related(own, other) and not (_is_vendored(own) and _is_vendored(other))
+    if not for_plugins and not borrowed:
+        return None
+    if identity(linkage.platform, own) == identity(linkage.platform, other):
+        # Within a wheel these are the names that were symbolic links to one file.
+        return None if own.owner is other.owner else "warning"
+    same_library = _former_name(own) == _former_name(other) and not own.is_extension
+    if same_library and own.owner is other.owner:
+        return "error" if _is_vendored(own) != _is_vendored(other) else None
+    return "error" if same_library or (for_plugins and borrowed) else "warning"
+
+
+def _two_registries(
+    linkage: Linkage, own: Image, other: Image, shared: Sequence[str], severity: Severity
+) -> Finding:
+    symbol = min(shared, key=lambda name: (not _PLUGIN_REGISTRY.search(name), len(name)))
+    harm = "What registers with one copy is missing from the other."
+    if identity(linkage.platform, own) == identity(linkage.platform, other):
+        harm = "The import order decides which of them serves both, and a load by path gives two."
+    return Finding(
+        "duplicate-runtime",
+        severity,
+        own.member,
+        f"{own.label} and {other.label_from(own.owner)} each hold the registry behind "
+        f"{describe_symbol(symbol)}. {harm}",
+        _use_theirs(own, other, "Keep the registry in one shared library, and link to that."),
+    )
+
+
+def _use_theirs(own: Image, other: Image, otherwise: str) -> str:
+    if other.owner is None or other.owner is own.owner or _former_name(own) != _former_name(other):
+        return otherwise
+    return (
+        "Leave the copy out, and repair the wheel as it was built: "
+        f"wheelfix repair WHEEL --with {shlex.quote(other.owner.label)}"
+    )
+
+
+def _clashes(linkage: Linkage) -> Iterator[Finding]:
+    """One finding for the wheel: such clashes come in families, from one static library."""
+    clashes = [
+        (winner, loser, symbols)
+        for winner, loser in _pairs_in_one_scope(linkage)
+        if (symbols := _defined_by_both(winner, loser))
+    ]
+    if not clashes:
+        return
+    winner, loser, symbols = max(clashes, key=lambda clash: len(clash[2]))
+    wheel = linkage.wheel
+    message = (
+        f"{winner.label_from(wheel)} and {loser.label_from(wheel)} load into one scope and both "
+        f"define {describe_symbols(symbols, 2)}. The first one's definition serves both."
+    )
+    if len(clashes) > 1:
+        names = {each.file_name: None for clash in clashes for each in clash[:2]}
+        rest = listing(name for name in names if name not in (winner.file_name, loser.file_name))
+        message += f" {plural(len(clashes) - 1, 'more pair')} of libraries clash too"
+        message += f", with {rest}." if rest else "."
+    file = loser.member if loser.owner is wheel else winner.member
+    fix = "Hide them: compile with -fvisibility=hidden, and link with -Wl,--exclude-libs,ALL"
+    yield Finding("symbol-clash", "warning", file, message, fix)
+
+
+def _pairs_in_one_scope(linkage: Linkage) -> Iterator[tuple[Image, Image]]:
+    """Each pair once, the one that is looked in first coming first."""
+    environment = linkage.environment
+    loads = [load for load in linkage.loads if load.root.binary.kind == "library"]
+    everywhere = [
+        image
+        for image in (environment.images if loads else ())
+        if not image.is_extension and shares_globally(environment, loads[0].root, image)
+    ]
+    pairs: dict[frozenset[Image], tuple[Image, Image]] = {}
+    for load in loads:
+        scope = dict.fromkeys([*load.order, *everywhere])
+        for pair in itertools.combinations(scope, 2):
+            if linkage.wheel in (pair[0].owner, pair[1].owner):
+                ordered = pair[::-1] if pair[1] not in load.chains else pair
+                pairs.setdefault(frozenset(pair), ordered)
+    return (
+        (winner, loser)
+        for winner, loser in pairs.values()
+        if identity(linkage.platform, winner) != identity(linkage.platform, loser)
+    )
+
+
+def _defined_by_both(winner: Image, loser: Image) -> list[str]:
+    """Protobuf, OpenMP and plugin registries have findings of their own."""
+    first, second = winner.binary, loser.binary
+    common = first.exports.keys() & second.exports.keys()
+    common = common - first.weak_exports - second.weak_exports
+    if any(name in _OPENMP or _PLUGIN_REGISTRY.search(name) for name in common):
+        return []
+    return sorted(
+        name
+        for name in common
+        if not _MEANT_TWICE.fullmatch(name)
+        and not is_protobuf_symbol(name)
+        and _same_version(first.exports[name], second.exports[name], name)
+    )
+
+
+def _same_version(one: Sequence[str], other: Sequence[str], name: str) -> bool:
+    """A version's own name is exported too."""
+    return name not in one and (not one or not other or not set(one).isdisjoint(other))

@@ -1,0 +1,41 @@
+"""What the checks that compare two binaries of a set share."""
+
+from __future__ import annotations
+
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image
+from wheelfix.linking.linkage import Linkage
+from wheelfix.platforms.base import Platform
+from wheelfix.verify.context import Context
+
+
+def linkages_beside(context: Context, linkage: Linkage) -> list[Linkage]:
+    """Those of the distributions that would be in the same process."""
+    return [
+        other
+        for distribution in linkage.environment.distributions
+        if distribution is not linkage.wheel and distribution.natives
+        for other in context.linkages(distribution)
+        if other.platform.format == linkage.platform.format
+        and other.environment.architecture == linkage.environment.architecture
+    ]
+
+
+def identity(platform: Platform, image: Image) -> str:
+    """Two files that answer to one name are one library: the loader keeps the first."""
+    names = [] if image.is_extension else platform.loaded_names(image)
+    return platform.fold(next(iter(names), image.path))
+
+
+def requires(one: Distribution | None, other: Distribution | None) -> bool:
+    return bool(one and other and other.name.key in one.required_keys(extras=True))
+
+
+def answers_for(context: Context, own: Image, other: Image) -> bool:
+    """Whether a fault of the pair is `own`'s to report: the dependent wheel's, else the later."""
+    wheel, theirs = own.owner, other.owner
+    if wheel is None or theirs is None or wheel is theirs or theirs not in context.wheels:
+        return True
+    if requires(wheel, theirs) != requires(theirs, wheel):
+        return requires(wheel, theirs)
+    return context.wheels.index(wheel) > context.wheels.index(theirs)

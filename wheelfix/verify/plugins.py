@@ -1,0 +1,140 @@
+"""Libraries that register themselves when they are loaded, and that nothing loads."""
+
+from __future__ import annotations
+
+import glob
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from wheelfix.findings import Finding
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image, unhashed
+from wheelfix.linking.linkage import Linkage
+from wheelfix.linking.preloading import loads_by_name
+from wheelfix.linking.protobuf import is_protobuf_symbol
+from wheelfix.text import describe_symbol, listing
+from wheelfix.verify.context import Context
+
+_REGISTERS = re.compile(r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)")
+# What compilers, CUDA and Python call on every library's behalf.
+_RUNTIME_SUPPORT = re.compile(r"_*(?:ITM_|Jv_|cuda|hip|register_|Py|mingw|[tua]san|gcov|llvm)")
+_OPENS_LIBRARIES = re.compile(r"dlm?open|LoadLibrary|LoadPackagedLibrary")
+_LISTS_FOLDERS = re.compile(r"(?:open|scan)dir|glob(?:64)?$|FindFirstFile|directory_iterator")
+_SETTINGS = (".json", ".toml", ".yaml", ".yml", ".xml", ".ini", ".cfg", ".conf", "entry_points.txt")
+_LARGEST_SETTINGS = 2**20
+
+
+def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
+    for linkage in context.linkages(wheel)[:1]:
+        calls = {
+            image: call
+            for image in linkage.unloaded_libraries
+            if image.binary.has_initialisers and (call := _registering_call(linkage, image))
+        }
+        plugins = list(calls)
+        # The cheapest test goes first; the last one inflates binaries again.
+        for loaded in (_needed_elsewhere, _named_by_python, _named_by_settings, _named_by_binaries):
+            if plugins:
+                found = set(loaded(linkage, plugins))
+                plugins = [image for image in plugins if image not in found]
+        if plugins:
+            yield _finding(linkage, plugins, calls[plugins[0]])
+
+
+def _registering_call(linkage: Linkage, image: Image) -> str | None:
+    """The import through which it most likely announces itself to another library."""
+    load = linkage.loads_of[image][0]
+    platform = linkage.platform
+    calls = [
+        each.name
+        for each in image.binary.imports
+        if not each.weak
+        and not _RUNTIME_SUPPORT.match(each.name)
+        and not is_protobuf_symbol(each.name)
+        and not (each.library and platform.supplier(each.library))
+        and not platform.system_definers(each.name)
+    ]
+    if named := next(filter(_REGISTERS.search, calls), None):
+        return named
+    # A library that offers nothing can be there only for what its initialisers do.
+    offers = image.binary.exports.keys() - image.binary.weak_exports - {"_init", "_fini"}
+    if offers - {"_end", "_edata", "__bss_start"}:
+        return None
+    at_hand = (call for call in calls if any(call in each.binary.exports for each in load.order))
+    return next(at_hand, None)
+
+
+def _needed_elsewhere(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[Image]:
+    environment = linkage.environment
+    for user in environment.images:
+        for name in user.binary.needed_names:
+            yield from environment.named(name)
+    # One library under the several names that were symbolic links to it.
+    needed = {image.binary.soname for image in linkage.own if image not in plugins}
+    yield from (image for image in plugins if image.binary.soname and image.binary.soname in needed)
+
+
+def _name(image: Image) -> bytes:
+    return unhashed(image.file_name).split(".")[0].encode()
+
+
+def _spelling(image: Image) -> re.Pattern[bytes]:
+    """A file's name as code holds it: whole, or ready for a suffix to be added."""
+    stem = re.escape(_name(image))
+    whole = re.escape(image.file_name.encode())
+    alone = rb"""|%b["'\0{%%]""" % stem if stem.startswith(b"lib") else b""
+    return re.compile(rb"%b|%b\.(?:so|dll|dylib)%b" % (whole, stem, alone))
+
+
+def _named_by_python(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[Image]:
+    spellings = {image: _spelling(image) for image in plugins}
+    for distribution in linkage.environment.distributions:
+        yield from (image for image in plugins if loads_by_name(distribution, image))
+        for _, source in distribution.python_sources():
+            for image, spelling in spellings.items():
+                if _name(image) in source and spelling.search(re.sub(rb"(?m)^\s*#.*", b"", source)):
+                    yield image
+
+
+def _named_by_settings(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[Image]:
+    files = linkage.wheel.files
+    for member in files.members:
+        is_record = ".dist-info/" in member and not member.endswith("entry_points.txt")
+        if member.endswith(_SETTINGS) and not is_record:
+            text = files.head(member, _LARGEST_SETTINGS)
+            yield from (image for image in plugins if _spelling(image).search(text))
+
+
+def _named_by_binaries(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[Image]:
+    """A binary that opens libraries, and holds this one's name or lists its folder."""
+    waiting = list(plugins)
+    for opener in sorted(linkage.environment.images, key=lambda image: image.file.size):
+        imports = [each.name for each in opener.binary.imports]
+        if not waiting or not opener.owner or not any(map(_OPENS_LIBRARIES.match, imports)):
+            continue
+        lists = any(map(_LISTS_FOLDERS.search, imports))
+        with opener.owner.files.mapped(opener.member) as data:
+            for image in [each for each in waiting if each is not opener]:
+                folder = posixpath.basename(image.folder).encode()
+                named = data.find(_name(image)) >= 0 and _spelling(image).search(data)
+                if named or (lists and image.folder != opener.folder and data.find(folder) >= 0):
+                    waiting.remove(image)
+    return (image for image in plugins if image not in waiting)
+
+
+def _finding(linkage: Linkage, plugins: Sequence[Image], call: str) -> Finding:
+    plugin, *others = plugins
+    message = (
+        f"{plugin.label} runs code when it is loaded and calls {describe_symbol(call)}, so it "
+        "seems to register itself. No binary needs it and no code names it, so that never happens."
+    )
+    if others:
+        message += f" The same goes for {listing(other.label for other in others)}."
+    extension = next((image for image in linkage.own if image.is_extension), None)
+    fix = f"Load it in __init__.py with ctypes.CDLL, by the path of {plugin.file_name}."
+    if extension:
+        load = f"{glob.escape(extension.member)}={plugin.file_name}"
+        fix = shlex.join(["wheelfix", "repair", linkage.wheel.label, "--force-load", load])
+    return Finding("plugin-not-loaded", "warning", plugin.member, message, fix)

@@ -1,0 +1,188 @@
+"""Copies of protobuf that other libraries can see, and `.proto` files registered twice."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wheelfix.findings import Finding
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image, base_name
+from wheelfix.linking.linkage import Linkage
+from wheelfix.linking.loader import Load
+from wheelfix.linking.preloading import shares_globally
+from wheelfix.linking.protobuf import is_protobuf_library, is_protobuf_symbol, version_in_name
+from wheelfix.text import describe_symbol, listing, plural
+from wheelfix.verify.context import Context
+from wheelfix.verify.neighbours import answers_for, identity, linkages_beside
+
+# Every copy has these out of line, and no code that merely uses protobuf does.
+_CORE = re.compile(r"_ZNK?6google8protobuf(?:11MessageLite|2io16CodedInputStream|8internal)")
+_LEAST_CORE_SYMBOLS = 10
+_REGISTERS = re.compile("AddDescriptors|InternalAddGeneratedFile")
+
+
+@dataclass(frozen=True, eq=False)
+class _Registrant:
+    image: Image
+    linkage: Linkage
+    pool: str
+    """The name by which the loader knows the protobuf that it registers with."""
+    version: str | None
+
+
+def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
+    if not any(native.protobuf for native in wheel.natives.values()):
+        return
+    for linkage in context.linkages(wheel):
+        if linkage.platform.flat_namespace:
+            yield from _leaks(linkage)
+        yield from _duplicates(context, linkage)
+
+
+def holds_protobuf(image: Image) -> bool:
+    """Whether it exports protobuf's own code under protobuf's own names."""
+    if image.file.protobuf is None:
+        return False
+    binary = image.binary
+    core = (
+        name for name in binary.exports if _CORE.match(name) and name not in binary.weak_exports
+    )
+    return len(list(itertools.islice(core, _LEAST_CORE_SYMBOLS))) == _LEAST_CORE_SYMBOLS
+
+
+def _leaks(linkage: Linkage) -> Iterator[Finding]:
+    leaking = [
+        image
+        for image in linkage.own
+        if image.binary.kind == "library"
+        and not is_protobuf_library(image.binary.soname or image.file_name)
+        and holds_protobuf(image)
+    ]
+    if not leaking:
+        return
+    image, *others = leaking
+    symbols = sorted(filter(is_protobuf_symbol, image.binary.exports))
+    example = min(filter(_CORE.match, symbols), key=len)
+    message = (
+        f"{image.label} holds a static copy of {_named(image)} and exports "
+        f"{plural(len(symbols), 'symbol')} of it, such as {describe_symbol(example)}. "
+        "Where it shares a scope with another protobuf, the two call into each other and crash."
+    )
+    rivals = {
+        other: None
+        for load in linkage.loads_of[image]
+        for other in load.order
+        if other is not image and holds_protobuf(other)
+    }
+    for rival in itertools.islice(rivals, 1):
+        message += f" It loads together with {_named(rival)} in {rival.label_from(image.owner)}."
+    if others:
+        message += f" The same goes for {listing(other.label for other in others)}."
+    fix = "Link with -Wl,--exclude-libs,ALL, or run: wheelfix build --protobuf static"
+    yield Finding("protobuf-leak", "warning", image.member, message, fix)
+
+
+def _named(image: Image) -> str:
+    return f"protobuf {(image.file.protobuf and image.file.protobuf.version) or ''}".strip()
+
+
+def _duplicates(context: Context, linkage: Linkage) -> Iterator[Finding]:
+    by_file: dict[tuple[str, str], list[_Registrant]] = defaultdict(list)
+    for each in (*linkages_beside(context, linkage), linkage):
+        for image in each.own:
+            if (facts := image.file.protobuf) and (registrant := _registrant(each, image)):
+                for file in facts.proto_files:
+                    by_file[registrant.pool, file].append(registrant)
+
+    clashes: dict[tuple[_Registrant, _Registrant], list[str]] = defaultdict(list)
+    for (_, file), registrants in by_file.items():
+        for other, own in itertools.combinations(registrants, 2):
+            ours = own.linkage is linkage and answers_for(context, own.image, other.image)
+            if ours and _both_register(own, other, file):
+                clashes[own, other].append(file)
+                break
+    for (own, other), files in clashes.items():
+        version = f" (protobuf {own.version})" if own.version else ""
+        yield Finding(
+            "protobuf-duplicate",
+            "error",
+            own.image.member,
+            f"{own.image.label} and {other.image.label_from(linkage.wheel)} both register "
+            f"{listing(files)} in the descriptor pool of {base_name(own.pool)}{version}. The "
+            'second to load aborts the process with "File already exists in database".',
+            f"Compile {files[0]} into one library that both link to, or give each binary a "
+            "protobuf of its own: wheelfix build --protobuf static",
+        )
+
+
+def _registrant(linkage: Linkage, image: Image) -> _Registrant | None:
+    """None where no other binary can reach its pool."""
+    binary, load = image.binary, linkage.loads_of[image][0]
+    imported = next((each for each in binary.imports if _registers(each.name)), None)
+    symbol = imported.name if imported else next(filter(_registers, binary.exports), None)
+    if symbol is None:
+        return None
+    if linkage.platform.flat_namespace or (imported and imported.library is None):
+        holder = next((each for each in load.order if symbol in each.binary.exports), None)
+    elif imported:
+        named = (each for each in load.dependencies[image] if each.needed.name == imported.library)
+        holder = next((each.image for each in named), None)
+    else:
+        holder = image
+    if holder:
+        version = holder.file.protobuf.version if holder.file.protobuf else None
+        return _Registrant(image, linkage, identity(linkage.platform, holder), version)
+    name = next(filter(is_protobuf_library, binary.needed_names), None)
+    return _Registrant(image, linkage, name, version_in_name(name)) if name else None
+
+
+def _registers(symbol: str) -> bool:
+    return is_protobuf_symbol(symbol) and _REGISTERS.search(symbol) is not None
+
+
+def _both_register(own: _Registrant, other: _Registrant, file: str) -> bool:
+    one, two = own.image, other.image
+    if identity(own.linkage.platform, one) == identity(own.linkage.platform, two):
+        return False
+    together = any(_holds(load, two) for load in own.linkage.loads_of[one]) or any(
+        _holds(load, one) for load in other.linkage.loads_of[two]
+    )
+    if not together and (_is_other_process(own) or _is_other_process(other) or _twins(one, two)):
+        return False
+    if not own.linkage.platform.flat_namespace or not _share_table(one, two, file):
+        return True
+    # In one scope both bind to the first one's table, which registers itself once.
+    return not together and not any(
+        shares_globally(each.linkage.environment, each.image, each.image) for each in (own, other)
+    )
+
+
+def _holds(load: Load, image: Image) -> bool:
+    return any(each.path == image.path for each in load.order)
+
+
+def _is_other_process(registrant: _Registrant) -> bool:
+    loads = registrant.linkage.loads_of[registrant.image]
+    return all(load.root.binary.kind == "executable" for load in loads)
+
+
+def _twins(one: Image, two: Image) -> bool:
+    """One module, built for two versions of Python."""
+    same_stem = one.file_name.split(".")[0] == two.file_name.split(".")[0]
+    return one.is_extension and same_stem and one.folder == two.folder
+
+
+def _share_table(one: Image, two: Image, file: str) -> bool:
+    identifier = re.sub(r"[^A-Za-z0-9]", lambda char: f"_{ord(char[0]):02x}", file)
+    table = f"descriptor_table_{identifier}"
+    if table in one.binary.exports:
+        return table in two.binary.exports
+    # Before release 3.7, a function with a static flag did the registering.
+    return any(
+        identifier in name and "AddDesc" in name and name in two.binary.exports
+        for name in one.binary.exports
+    )

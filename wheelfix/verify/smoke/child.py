@@ -1,0 +1,240 @@
+"""The script that runs in the new environment, on the wheel's Python, from 3.7 on.
+
+It takes its steps from a JSON file, and appends a line of JSON to another for each thing that
+happens, so that the record survives a crash. Paths in both count from the environment's root,
+where they can: then they are the same inside and outside Wine.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import re
+import sys
+import traceback
+from importlib.machinery import ExtensionFileLoader
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+CHECK = "<the check>"
+
+
+class Recorder:
+    def __init__(self, path: str) -> None:
+        self.root = os.path.realpath(sys.prefix)
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._pid = os.getpid()
+        self._seen: set[str] = set()
+        self.imported: set[str] = set()
+        self.refusals: list[tuple[BaseException, str]] = []
+
+    def emit(self, event: str, **values: object) -> None:
+        if os.getpid() == self._pid:
+            os.write(self._file, json.dumps({"event": event, **values}).encode() + b"\n")
+
+    def shorten(self, path: str) -> str:
+        real = os.path.realpath(path)
+        if os.path.normcase(real).startswith(os.path.normcase(self.root + os.sep)):
+            return real[len(self.root) + 1 :].replace(os.sep, "/")
+        return path
+
+    def new_libraries(self) -> list[str]:
+        found = [path for path in loaded_libraries() if path not in self._seen]
+        self._seen.update(found)
+        return [self.shorten(path) for path in found]
+
+    def watch_extensions(self) -> None:
+        """Record which extension is loading, for when it never returns."""
+
+        def watched(method: Any) -> Any:
+            def call(loader: ExtensionFileLoader, argument: object) -> object:
+                self.emit("enter", path=self.shorten(loader.path))
+                try:
+                    result = method(loader, argument)
+                    if method.__name__ == "exec_module":
+                        self.imported.add(self.shorten(loader.path))
+                    return result
+                except ImportError as error:
+                    if error.path == loader.path and "cannot import name" not in str(error):
+                        self.refusals.append((error, self.shorten(loader.path)))
+                    raise
+                finally:
+                    self.emit("leave")
+
+            return call
+
+        for name in ("create_module", "exec_module"):
+            setattr(ExtensionFileLoader, name, watched(getattr(ExtensionFileLoader, name)))
+
+    def describe(self, error: BaseException) -> dict[str, object]:
+        """The exception, or the loader's refusal behind it, which says more."""
+        for cause in causes(error):
+            refused = [path for each, path in self.refusals if each is cause]
+            frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+            by_ctypes = frames and frames[-1].f_globals.get("__name__") == "ctypes"
+            if by_ctypes and isinstance(cause, OSError):
+                refused = [self.shorten(str(frames[-1].f_locals.get("name")))]
+            if refused:
+                return {"text": str(cause), "refused": refused[0]}
+        absent = [each.name for each in causes(error) if isinstance(each, ModuleNotFoundError)]
+        places = [
+            f"line {line} of {re.split('site-packages.', frame.f_code.co_filename)[-1]}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename == CHECK or "site-packages" in frame.f_code.co_filename
+        ]
+        text = f"{type(error).__name__}: {error}".strip(": \n")
+        return {"text": text, "absent": (absent or [None])[-1], "place": (places or [""])[-1]}
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def loaded_libraries() -> list[str]:
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32")
+        modules, size = (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
+        name = ctypes.create_unicode_buffer(32768)
+        kernel.K32EnumProcessModules(
+            ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size)
+        )
+        handles = map(ctypes.c_void_p, modules[: size.value // ctypes.sizeof(ctypes.c_void_p)])
+        return [name.value for each in handles if kernel.GetModuleFileNameW(each, name, len(name))]
+    if sys.platform == "darwin":
+        libc = ctypes.CDLL(None)
+        libc._dyld_get_image_name.restype = ctypes.c_char_p
+        names = [libc._dyld_get_image_name(index) for index in range(libc._dyld_image_count())]
+        return [os.fsdecode(name) for name in names if name]
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            rows = [line.rstrip(b"\n").split(None, 5) for line in file]
+    except OSError:
+        return []
+    # Later libraries lie at lower addresses.
+    code = [row[-1] for row in reversed(rows) if b"x" in row[1] and row[-1].startswith(b"/")]
+    return [os.fsdecode(path) for path in dict.fromkeys(code)]
+
+
+def contain() -> None:
+    """Keep this process's children within the parent's reach, and leave no dialog or core file."""
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.SetErrorMode(0x8003)
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE.
+        limits = (ctypes.c_uint32 * (36 if sys.maxsize > 2**32 else 28))(0, 0, 0, 0, 0x2000)
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(-1))
+        return
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        set_child_subreaper = 36
+        ctypes.CDLL(None).prctl(set_child_subreaper, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def trap_signals(recorder: Recorder) -> object:
+    """Record the native stack at a crash. Returns the handler, which must be kept alive."""
+    import signal
+
+    libc = ctypes.CDLL(None)
+    stack = (ctypes.c_void_p * 256)()
+    # The first call loads the unwinder, which a crashed process could not do.
+    libc.backtrace(stack, len(stack))
+
+    def report(number: int) -> None:
+        libc.signal(number, None)
+        frames, found = [], (ctypes.c_char_p * 4)()
+        for address in stack[: libc.backtrace(stack, len(stack))]:
+            if address and libc.dladdr(ctypes.c_void_p(address - 1), found) and found[0]:
+                path = recorder.shorten(os.fsdecode(found[0]))
+                frames.append([path, os.fsdecode(found[2] or b"")])
+        recorder.emit("stack", frames=frames)
+        os.kill(os.getpid(), number)
+
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(report)
+    for name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"):
+        libc.signal(int(getattr(signal, name)), handler)
+    return handler
+
+
+def import_module(name: str) -> object:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        # A part of a larger project may insist on being imported after the rest of it.
+        code = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
+        named = set(re.findall(r"\w+", str(error))).intersection(code.co_consts) - set(sys.modules)
+        if error.name or "modules" not in code.co_names or len(named) != 1:
+            raise
+    importlib.import_module(named.pop())
+    return importlib.import_module(name)
+
+
+def take(step: dict[str, Any], recorder: Recorder) -> object:
+    if step["kind"] == "extension" and step["path"] in recorder.imported:
+        # Its package has imported it, perhaps under another name.
+        return None
+    if step["kind"] == "library":
+        # ctypes always binds every symbol at once.
+        return ctypes.CDLL(os.path.normpath(os.path.join(recorder.root, step["target"])))
+    if step["kind"] != "check":
+        return import_module(step["target"])
+    scope = {"__name__": "__main__"}
+    try:
+        exec(compile(step["target"], CHECK, "exec", dont_inherit=True), scope)
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    return scope
+
+
+def lacking(names: list[str]) -> list[str]:
+    """Those of the machine's own libraries that do not load."""
+    found = []
+    for name in names:
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            found.append(name)
+    return found
+
+
+def main(plan_path: str, record_path: str) -> list[object]:
+    with open(plan_path, encoding="utf-8") as file:
+        plan = json.load(file)
+    del sys.argv[1:]
+    contain()
+    recorder = Recorder(record_path)
+    kept = [trap_signals(recorder)] if plan["trap"] else []
+    recorder.watch_extensions()
+    recorder.emit("ready", libraries=recorder.new_libraries())
+    if plan["probe"]:
+        recorder.emit("lacking", names=lacking(plan["probe"]))
+    for step in plan["steps"]:
+        recorder.emit("begin")
+        failure = None
+        try:
+            kept.append(take(step, recorder))
+        except BaseException as error:
+            failure = recorder.describe(error)
+        recorder.emit("end", failure=failure, libraries=recorder.new_libraries())
+    recorder.emit("done")
+    if plan["trap"]:
+        # The handler needs a live interpreter, so run the destructors without shutting it down.
+        ctypes.CDLL(None).exit(0)
+    return kept
+
+
+if __name__ == "__main__":
+    KEPT = main(*sys.argv[1:])

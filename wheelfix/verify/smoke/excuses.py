@@ -1,0 +1,100 @@
+"""Failures that say nothing about the wheel, because this machine lacks something."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+
+from wheelfix.text import listing
+from wheelfix.verify.smoke.steps import own_packages
+from wheelfix.verify.smoke.subjects import Natives, Subject
+from wheelfix.verify.smoke.trial import Failure, Trial
+
+Probe = Callable[[Sequence[str]], list[str]]
+"""Returns those of these libraries that this machine cannot load."""
+
+_UNDEFINED = re.compile(
+    r"undefined symbol: ([^\s,]+)"  # glibc
+    r"|: (\S+): symbol not found"  # musl
+    r"|[Ss]ymbol not found(?::| in flat namespace) [('\"]?_([^\s)'\"]+)"  # dyld
+)
+_LINKING = ("missing-library", "undefined-symbol", "underlinked", "protobuf-mismatch")
+_WINE_STUB = re.compile(r"unimplemented function (\S+?\.dll)\.([^\s,]+)", re.IGNORECASE)
+
+
+def undefined_symbol(text: str) -> str | None:
+    match = _UNDEFINED.search(text)
+    return match[match.lastindex or 0] if match else None
+
+
+def excuse_failure(
+    failure: Failure, subject: Subject, natives: Natives, probe: Probe
+) -> str | None:
+    if failure.refused:
+        return _excuse_refusal(failure, failure.refused, subject, natives, probe)
+    if failure.absent and not _is_own_module(failure.absent, subject):
+        return f"{failure.step} needs the module {failure.absent}; add its wheel with --with"
+    return None
+
+
+def excuse_crash(trial: Trial, subject: Subject) -> str | None:
+    if trial.ending.signal == "SIGKILL":
+        return "the process was killed from outside, perhaps for want of memory"
+    stub = _WINE_STUB.search(trial.ending.output)
+    if stub and subject.leaves_to_machine(stub[1]):
+        return f"Wine does not implement {stub[2]} of {stub[1]}"
+    return None
+
+
+def _excuse_refusal(
+    failure: Failure, refused: str, subject: Subject, natives: Natives, probe: Probe
+) -> str | None:
+    if refused not in natives.by_path:
+        name = re.split(r"[/\\]", refused)[-1]
+        return f"this machine lacks {name}" if subject.leaves_to_machine(name) else None
+    links = [
+        link
+        for native in natives.closure(refused)
+        for link in native.shipped.links
+        if not any(
+            each.optional and each.name == link.name for each in native.shipped.binary.needed
+        )
+    ]
+    expected = [link.name for link in links if link.place in ("system", "driver", "excluded")]
+    if lacking := probe(list(dict.fromkeys(expected))):
+        return f"this machine lacks {listing(lacking)}"
+    if declared := list(dict.fromkeys(link.name for link in links if link.place == "declared")):
+        return f"the wheel that supplies {listing(declared)} is not at hand; add it with --with"
+    symbol = undefined_symbol(failure.text)
+    if symbol and any(fnmatchcase(symbol, pattern) for pattern in subject.host_symbols):
+        return f"{natives.label(refused, subject.key)} needs {symbol} from its host program"
+    return None
+
+
+def _is_own_module(name: str, subject: Subject) -> bool:
+    return any(f"{name}.".startswith(f"{package}.") for package in own_packages(subject))
+
+
+def is_optional(failure: Failure, subject: Subject, natives: Natives, trial: Trial) -> bool:
+    """Whether a step that the package itself does not take may fail when it is taken alone."""
+    if not failure.refused:
+        # Many modules need their package to have prepared for them. If none works, that is not it.
+        failed = {each.step.path for each in trial.failures}
+        return failure.step.kind == "package" or any(
+            native.shipped.is_extension and native.path in trial.loaded.keys() - failed
+            for native in natives.of(subject.key)
+        )
+    closure = natives.closure(failure.refused)
+    members = {native.shipped.member for native in closure}
+    severities = {
+        each.severity for each in subject.static if each.code in _LINKING and each.file in members
+    }
+    if severities:
+        return "error" not in severities
+    return bool(closure and undefined_symbol(failure.text)) and closure[-1].has_global_scope()
+
+
+def cause_of(failure: Failure) -> str:
+    """The same for failures that one change would mend. The loader's text starts with a path."""
+    return failure.text.split(": ", 1)[-1] if undefined_symbol(failure.text) else failure.text

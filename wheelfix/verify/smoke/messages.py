@@ -1,0 +1,150 @@
+"""What went wrong in a child, as findings."""
+
+from __future__ import annotations
+
+import glob
+import re
+import shlex
+from collections.abc import Sequence
+
+from wheelfix.findings import Code, Finding, Severity
+from wheelfix.text import demangle, describe_symbol, listing
+from wheelfix.verify.smoke.culprit import Culprit
+from wheelfix.verify.smoke.excuses import undefined_symbol
+from wheelfix.verify.smoke.order import Cure
+from wheelfix.verify.smoke.strays import Stray
+from wheelfix.verify.smoke.subjects import Native, Natives, Subject
+from wheelfix.verify.smoke.trial import Failure, Step, Trial
+
+# The environment is gone by the time anyone reads the report.
+_ENVIRONMENT = re.compile(
+    r"(?:[A-Z]:)?[/\\][^\s'\"(]*[/\\]wheelfix-\w+[/\\]env[/\\]"
+    r"(?:lib[/\\](?:[\w.]+[/\\])?site-packages[/\\])?",
+    re.IGNORECASE,
+)
+_LONGEST_QUOTE = 500
+
+
+def failed_step(
+    failures: Sequence[Failure], subject: Subject, natives: Natives, severity: Severity, when: str
+) -> Finding:
+    """One finding for steps that failed in the same way."""
+    first = failures[0]
+    text = _quote(first.text)
+    if (symbol := undefined_symbol(text)) and demangle(symbol) != symbol:
+        text = text.replace(symbol, describe_symbol(symbol), 1)
+    steps = listing([str(failure.step) for failure in failures], 2)
+    place = f", at {first.place}" if first.place else ""
+    message = _sentence(f"{when}{steps} failed{place}: {text}")
+    file = natives.member(first.refused or first.step.path, subject.key)
+    if first.refused:
+        fix = f"wheelfix repair {shlex.quote(subject.path)} --smoke"
+        fix += " --lib-path FOLDER_OF_THE_LIBRARIES_IT_WAS_LINKED_TO"
+    else:
+        fix = _reproduction(first.step, subject)
+    return Finding("load-failed", severity, file, message, fix)
+
+
+def crash(
+    trial: Trial,
+    culprit: Culprit | None,
+    cure: Cure | None,
+    subject: Subject,
+    natives: Natives,
+    when: str,
+) -> Finding:
+    where = ""
+    if culprit:
+        where = f" in {natives.label(culprit.path, subject.key)}"
+        where += f", in {describe_symbol(culprit.symbol)}" if culprit.symbol else ""
+    if trial.finished:
+        message = f"{when}everything loaded, but at exit the process {trial.fate}{where}."
+    else:
+        message = f"{when}the process {trial.fate} during {trial.current or 'start-up'}"
+        message += f",{where}." if where else "."
+    if trial.ending.signal != "SIGSEGV" and (said := trial.ending.last_lines(3)):
+        message += f" Its last output: {_quote(' / '.join(said))}"
+    step = trial.current or next(iter(trial.steps), None)
+    fix = _reproduction(step, subject, debugger=bool(trial.ending.signal))
+    if trial.ending.status is None:
+        fix = f"If it is only slow: --smoke-timeout {trial.limit * 5:g}"
+    if cure:
+        message, fix = _with_cure(message, cure, subject, natives)
+    file = natives.member(culprit.path if culprit else None, subject.key)
+    code: Code = "exit-crash" if trial.finished else "load-failed"
+    return Finding(code, "error", file, _sentence(message), fix)
+
+
+def _with_cure(message: str, cure: Cure, subject: Subject, natives: Natives) -> tuple[str, str]:
+    library = natives.label(cure.library.path, subject.key)
+    message = f"{message.rstrip('.')}. It depends on the load order: the exit is clean when "
+    if cure.user is None:
+        return (
+            f"{message}{library} is loaded before the imports.",
+            _load_by_path(cure.library),
+        )
+    message += f"{natives.label(cure.user.path, subject.key)} loads {library} first."
+    return message, force_load(cure.user, cure.library, natives)
+
+
+def plugin_not_loaded(
+    plugins: Sequence[Native], failure: Failure, loader: Native | None, natives: Natives
+) -> Finding:
+    plugin = plugins[0]
+    names = listing(natives.label(each.path, plugin.owner) for each in plugins)
+    message = (
+        f"Nothing loads {names}, so what it registers when it loads is missing: the check fails "
+        f"({_quote(failure.text)}), and passes once it is loaded."
+    )
+    fix = _load_by_path(plugin)
+    if loader:
+        fix = force_load(loader, plugin, natives)
+    return Finding("plugin-not-loaded", "error", plugin.shipped.member, message, fix)
+
+
+def strays(found: Sequence[Stray], subject: Subject) -> Finding:
+    first, *others = found
+    message = (
+        f"{first.step} took {first.name} from this machine ({first.path}). It is outside the "
+        "platform's policy, so a user's machine may not have it."
+    )
+    if others:
+        message += f" The same goes for {listing(each.name for each in others)}."
+    name = shlex.quote(first.name)
+    fix = f"wheelfix repair {shlex.quote(subject.path)} --include {name}"
+    fix += f"  # if the wheel works without it: --exclude {name}"
+    return Finding("missing-library", "warning", "", _sentence(message), fix)
+
+
+def force_load(user: Native, library: Native, natives: Natives) -> str:
+    known = (link.name for link in user.shipped.links if natives.target(link) is library)
+    name = next(known, library.shipped.file_name).rpartition("/")[2]
+    words = ["wheelfix", "repair", natives.labels[user.owner]]
+    words += ["--with", natives.labels[library.owner]] if library.owner != user.owner else []
+    return shlex.join([*words, "--force-load", f"{glob.escape(user.shipped.member)}={name}"])
+
+
+def _load_by_path(library: Native) -> str:
+    return f"Load it first in __init__.py: ctypes.CDLL on the path of {library.shipped.file_name}"
+
+
+def _reproduction(step: Step | None, subject: Subject, debugger: bool = False) -> str:
+    install = shlex.join(["pip", "install", subject.path])
+    if step is None or step.kind == "check":
+        return f"{install}  # then run the check"
+    code = f"import {step.target}"
+    if step.kind == "library":
+        code = f"import ctypes, sys; ctypes.CDLL(sys.prefix + {'/' + step.target!r})"
+    words = ["python", "-X", "faulthandler", "-c", code]
+    if debugger and subject.platform and subject.platform.format == "elf":
+        words = ["gdb", "-batch", "-ex", "run", "-ex", "bt", "--args", "python", "-c", code]
+    return f"{install} && {shlex.join(words)}"
+
+
+def _quote(text: str) -> str:
+    text = " ".join(_ENVIRONMENT.sub("", text).split())
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,0 +1,125 @@
+"""Running a program under a time limit, and ending it with its children."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+_OUTPUT_KEPT = 64 * 1024
+_WINDOWS_STATUSES = {
+    0x80000003: "STATUS_BREAKPOINT",
+    0xC0000005: "STATUS_ACCESS_VIOLATION",
+    0xC000001D: "STATUS_ILLEGAL_INSTRUCTION",
+    0xC0000094: "STATUS_INTEGER_DIVIDE_BY_ZERO",
+    0xC00000FD: "STATUS_STACK_OVERFLOW",
+    0xC0000135: "STATUS_DLL_NOT_FOUND",
+    0xC0000139: "STATUS_ENTRYPOINT_NOT_FOUND",
+    0xC0000142: "STATUS_DLL_INIT_FAILED",
+    0xC0000374: "STATUS_HEAP_CORRUPTION",
+    0xC0000409: "STATUS_STACK_BUFFER_OVERRUN",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None
+    """As `subprocess` gives it; None when the time limit ended the program."""
+    output: str
+    """The end of its standard output and error."""
+
+    @property
+    def signal(self) -> str | None:
+        """The signal or Windows exception that ended the program."""
+        if self.status is None:
+            return None
+        if self.status < 0:
+            names = {each.value: each.name for each in signal.Signals}
+            return names.get(-self.status, f"signal {-self.status}")
+        if self.status >= 0x80000000:
+            return _WINDOWS_STATUSES.get(self.status, f"exception {self.status:#010x}")
+        return None
+
+    def last_lines(self, count: int) -> list[str]:
+        return [line.strip()[:300] for line in self.output.splitlines() if line.strip()][-count:]
+
+
+def run_limited(
+    command: Sequence[str | Path], *, cwd: Path | None, variables: Mapping[str, str], limit: float
+) -> Ending:
+    """Raises OSError if the program cannot be started."""
+    process = subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=variables,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        start_new_session=True,
+    )
+    assert process.stdin
+    process.stdin.close()
+    output = bytearray()
+    reader = threading.Thread(target=_keep_tail, args=(process.stdout, output), daemon=True)
+    reader.start()
+    try:
+        status = process.wait(limit)
+    except subprocess.TimeoutExpired:
+        status = None
+    finally:
+        _end_tree(process)
+    # A daemon, such as Wine's server, may hold the pipe open for much longer.
+    reader.join(0.5)
+    return Ending(status, bytes(output).decode("utf-8", "replace"))
+
+
+def _keep_tail(pipe: IO[bytes], output: bytearray) -> None:
+    with pipe:
+        while chunk := pipe.read(_OUTPUT_KEPT):
+            output += chunk
+            del output[:-_OUTPUT_KEPT]
+
+
+def _end_tree(process: subprocess.Popen[bytes]) -> None:
+    """On Windows and under Wine, the child's job object takes its descendants with it."""
+    if sys.platform != "win32":
+        strays = _descendants(process.pid) if process.poll() is None else []
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        for pid in strays:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+def _descendants(root: int) -> list[int]:
+    """They include those that left the process group."""
+    children: dict[int, list[int]] = {}
+    for pid, parent in _parents():
+        children.setdefault(parent, []).append(pid)
+    found = children.pop(root, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def _parents() -> Iterator[tuple[int, int]]:
+    if sys.platform == "linux":
+        for stat in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError, IndexError):
+                fields = (stat / "stat").read_bytes().rpartition(b")")[2].split()
+                yield int(stat.name), int(fields[1])
+        return
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        table = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=", "-o", "ppid="], timeout=10)
+        for pid, parent in map(bytes.split, table.splitlines()):
+            yield int(pid), int(parent)
