@@ -39,6 +39,7 @@ class MacosPlatform:
     flat_namespace = False
     always_loaded = frozenset({system.LIBSYSTEM})
     shims_scripts = True
+    excludes_by_substring = True
 
     def __init__(
         self, name: WheelName, binaries: Sequence[Binary], options: PlatformOptions
