@@ -64,7 +64,6 @@ def test_agrees_with_pefile_on_microsofts_own_runtime():
     imports = {(i.name, d.dll) for d in peer.DIRECTORY_ENTRY_IMPORT for i in d.imports}
     assert imports <= {(each.name.encode(), each.library.encode()) for each in binary.imports}
     assert binary.linker_version[0] == 14
-    assert binary.microsoft_linker
     assert binary.signed
     assert binary.has_initialisers
     assert not binary.overlay_size

@@ -135,6 +135,7 @@ PKG_RESOURCES = b"import pkg_resources\npkg_resources.declare_namespace(__name__
             {},
             "a/__init__.py ns/c.py top.py",
         ),
+        ("e.pyd", "pkg/library.dll", {}, "e/__init__.py"),
         ("", "pkg/lib/plugin.dll", {}, "pkg/__init__.py"),
         ("", "pkg/lib/plugin.dll", {"namespace_pkg": ["pkg"]}, ""),
         ("pkg.py", "pkg/plugin.dll", {}, "pkg.py"),

@@ -75,6 +75,10 @@ class _Site:
     def holds(self, path: str) -> bool:
         return path == "." or path in self.files or path in self._folders
 
+    def member_beside(self, existing: str, path: str) -> str:
+        """The member name for a new path, in the same part of the wheel: its root or `.data`."""
+        return self.files[existing].removesuffix(existing) + path
+
     def outermost_init(self, path: str) -> str | None:
         """The first `__init__.py` of this wheel alone that runs when `path` is imported."""
         return next((f"{f}/{_INIT}" for f in _folders_of(path) if self._is_regular(f)), None)
@@ -95,15 +99,6 @@ class _Site:
         modules = [p for p in self.files if p.endswith(".py") and _is_importable(p)]
         first = (self.outermost_init(p) or ("" if p.endswith(f"/{_INIT}") else p) for p in modules)
         return [path for path in dict.fromkeys(first) if path]
-
-    def is_extension(self, path: str) -> bool:
-        name = posixpath.basename(path)
-        if not _is_importable(path) or not name.endswith((".so", ".pyd")):
-            return False
-        if _SURELY_EXTENSION.fullmatch(name):
-            return True
-        entry_point = f"PyInit_{name.removesuffix('.so')}\0".encode()
-        return not name.startswith("lib") and entry_point in self.read(self.files[path])
 
     def folder_to_make_a_package(self, path: str) -> str | None:
         """The folder above `path` that bears the distribution's name, and so is nobody else's."""
@@ -133,46 +128,56 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_./]+", "_", name).lower()
 
 
+def _may_be_extension(path: str) -> bool:
+    name = posixpath.basename(path)
+    is_bare = name.endswith(".so") and name.count(".") == 1 and not name.startswith("lib")
+    return _is_importable(path) and (is_bare or bool(_SURELY_EXTENSION.fullmatch(name)))
+
+
 def _before_users(site: _Site, users: Collection[str], plan: Preparation) -> dict[str, bytes]:
-    sources: dict[str, bytes] = {}
+    libraries = [u for u in users if not _SURELY_EXTENSION.fullmatch(posixpath.basename(u))]
+    needed: dict[str, bytes] = {}
     typing_stubs: dict[str, bytes] = {}
-    libraries = []
+    # Any extension may link to a plain library, and any module may load one by its path.
+    entrances = [site.files[path] for path in site.entrances()] if libraries else []
+    wanted = set(users)
+    for path, member in site.files.items():
+        is_extension = (bool(libraries) or member in wanted) and _may_be_extension(path)
+        if not is_extension and member not in wanted:
+            continue
+        if init := site.outermost_init(path):
+            needed[site.files[init]] = site.read(site.files[init])
+        elif is_extension and not _COMPILED_INIT.fullmatch(posixpath.basename(path)):
+            _add_stand_in(site, path, needed, typing_stubs)
 
-    def take(path: str, user: str, default: bytes = b"") -> str:
-        # A new file goes into the same part of the wheel as the binary: its root or `.data`.
-        member = site.files.get(path) or user.removesuffix(locate(user)[1]) + path
-        sources[member] = site.read(member) if path in site.files else default
-        return member
-
-    for user in users:
-        path = locate(user)[1]
-        if site.files.get(path) != user or not site.is_extension(path):
-            libraries.append(user)
-        elif init := site.outermost_init(path):
-            take(init, user)
-        elif _COMPILED_INIT.fullmatch(posixpath.basename(path)):
-            log.warning("No Python runs before %s, so nothing can prepare the loader.", user)
+    if not needed and not entrances:
+        for path in (path for path, member in site.files.items() if member in wanted):
+            if folder := site.folder_to_make_a_package(path):
+                needed[site.member_beside(path, f"{folder}/{_INIT}")] = b""
+        if needed:
+            log.warning("Adding %s, which prepares the loader.", listing(needed))
         else:
-            module = path.partition(".")[0]
-            member = take(f"{module}/{_INIT}", user, STAND_IN.encode())
-            if f"{module}.pyi" in site.files and f"{module}/{_INIT}" not in site.files:
-                typing_stubs[f"{member}i"] = site.read(site.files[f"{module}.pyi"])
+            log.warning("No Python runs before %s loads, to prepare the loader.", listing(users))
+    sources = {**{member: site.read(member) for member in entrances}, **needed}
+    return {**_patch_all(sources, needed.keys(), plan), **typing_stubs}
 
-    required = set(sources)
-    # Any module may load a plain library by its path.
-    for path in site.entrances() if libraries else ():
-        take(path, site.files[path])
-    for user in libraries:
-        scheme, path = locate(user)
-        if scheme == "site" and (init := site.outermost_init(path)):
-            required.add(site.files[init])
-        elif scheme == "site" and not sources and (folder := site.folder_to_make_a_package(path)):
-            log.warning("Adding %s, which prepares the loader.", take(f"{folder}/{_INIT}", user))
-    return {**_patch_all(sources, required, plan), **typing_stubs}
+
+def _add_stand_in(
+    site: _Site, extension: str, sources: dict[str, bytes], typing_stubs: dict[str, bytes]
+) -> None:
+    module = extension.partition(".")[0]
+    if existing := site.files.get(f"{module}/{_INIT}"):
+        sources[existing] = site.read(existing)
+        return
+    member = site.member_beside(extension, f"{module}/{_INIT}")
+    sources[member] = STAND_IN.encode()
+    # Type checkers prefer the package too.
+    if stub := site.files.get(f"{module}.pyi"):
+        typing_stubs[f"{member}i"] = site.read(stub)
 
 
 def _patch_all(
-    sources: dict[str, bytes], required: set[str], plan: Preparation
+    sources: dict[str, bytes], required: Collection[str], plan: Preparation
 ) -> dict[str, bytes]:
     patched = {}
     for member, content in sources.items():

@@ -26,11 +26,12 @@ class PeBinary(Binary):
     """
 
     linker_version: tuple[int, int] = (0, 0)
-    microsoft_linker: bool = False
-    """Only then does `linker_version` tell the toolset: lld always writes 14.0."""
+    """From Microsoft's linker, the toolset's version. lld writes 14.0, and GNU ld 2.x."""
     load_flags: int = 0
     """`DependentLoadFlags`: where not 0, the only places that its own imports are looked for."""
     overlay_size: int = 0
+    has_symbols: bool = False
+    """It has a COFF symbol table, as GNU linkers leave one."""
     signed: bool = False
     managed: bool = False
     """A .NET assembly with no native entry points."""
@@ -70,9 +71,9 @@ def read(data: Buffer) -> tuple[PeBinary, ...]:
         ),
         has_initialisers=has_initialisers(image),
         linker_version=image.linker_version,
-        microsoft_linker=data.find(b"Rich", 0x40, image.coff) >= 0,
         load_flags=image.unpack("<H", flags_field)[0] if flags_field else 0,
         overlay_size=overlay_end - overlay_start,
+        has_symbols=bool(image.symbol_count and image.string_table()[0]),
         signed=image.certificates()[0] < len(data),
         managed=managed,
         hybrid=hybrid,

@@ -1,0 +1,80 @@
+"""The edit that points a PE file at its DLLs."""
+
+from __future__ import annotations
+
+from wheelfix.binary.edit import Edit, Load
+from wheelfix.binary.model import Binary
+from wheelfix.errors import WheelfixError
+from wheelfix.platforms.base import Link, Shipped
+from wheelfix.platforms.windows.search import pe
+from wheelfix.text import describe_symbol, describe_symbols, did_you_mean
+
+ANCHOR = "wheelfix_anchor"
+
+
+def plan_edit(binary: Shipped, *, strip: bool) -> Edit:
+    links = binary.links
+    rename = {
+        link.name: new_name(link)
+        for link in links
+        if not link.added and new_name(link) != link.name
+    }
+    imported = [rename.get(n.name, n.name).lower() for n in binary.binary.needed if not n.optional]
+    loads = {link: _load(binary, link, imported) for link in links if link.first or link.added}
+    first = tuple(load for link, load in loads.items() if link.first)
+    already_first = imported[: len(first)] == [load.name.lower() for load in first]
+    is_copy = binary.source is not None
+    must_reach = any(
+        link.target and (link.place != "inside" or not link.reachable) for link in links
+    )
+    return Edit(
+        rename=rename,
+        first=() if already_first else first,
+        append=tuple(load for link, load in loads.items() if not link.first),
+        anchor_export=ANCHOR if binary.is_forced and not _own_exports(binary.binary) else None,
+        clear_load_flags=bool(pe(binary.binary).load_flags) and (is_copy or must_reach),
+        strip=strip and pe(binary.binary).has_symbols,
+    )
+
+
+def new_name(link: Link) -> str:
+    if link.target is None or link.target.file_name.lower() == link.name.lower():
+        return link.name
+    return link.target.file_name
+
+
+def _own_exports(library: Binary) -> list[str]:
+    """The best first: a link kit's anchor, a C name, a C++ name, an ordinal."""
+
+    def rank(name: str) -> tuple[bool, bool, bool, str]:
+        return not name.endswith("_anchor"), name[:1] == "#", name.startswith(("?", "_Z")), name
+
+    return sorted((name for name in library.exports if name not in library.forwards), key=rank)
+
+
+def _load(user: Shipped, link: Link, imported: list[str]) -> Load:
+    """The loader skips an import that names no symbol, and refuses one that names a false one."""
+    name = new_name(link)
+    if link.target is None:
+        if link.symbol is None and name.lower() not in imported:
+            raise WheelfixError(
+                f"{user.member} must import a symbol to load {name}, which is not at hand.",
+                f"Name one of its exports: --force-load '{user.file_name}={link.name}:SYMBOL'",
+            )
+        return Load(name, link.symbol)
+    exports = _own_exports(link.target.binary)
+    if link.symbol is None:
+        return Load(name, exports[0] if exports else ANCHOR)
+    # People paste what they would give to /include:, which is __imp_f, or __imp__f on 32 bits.
+    bare = link.symbol.removeprefix("__imp_")
+    narrow = bare.removeprefix("_") if user.binary.architecture == "win32" else bare
+    for spelling in (link.symbol, bare, narrow):
+        if spelling in link.target.binary.exports:
+            return Load(name, spelling)
+    named = [each for each in exports if not each.startswith("#")]
+    hint = did_you_mean(bare, named) or f"It exports {describe_symbols(named) or 'no names'}."
+    raise WheelfixError(
+        f"{link.name} does not export {describe_symbol(link.symbol)}, so {user.member} would not "
+        "load on Windows.",
+        f"{hint} Leave out :SYMBOL to have one chosen.",
+    )

@@ -1,0 +1,105 @@
+"""The DLLs that a user's machine has. This is the only reader of delvewheel's lists."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
+
+from delvewheel import _dll_list as lists
+
+from wheelfix.platforms.base import Absence, Supplier
+from wheelfix.wheel.name import WheelName
+
+TAGS = {"amd64": "win_amd64", "win32": "win32", "arm64": "win_arm64"}
+
+_API_SET = re.compile(r"(api|ext)-.*")
+_DRIVER = re.compile(
+    r"(nvcuda|nvml|nvapi(64)?|nvcuvid|nvencodeapi(64)?|nvofapi(64)?|nvoptix|opencl|vulkan-1"
+    r"|ze_loader)\.dll"
+)
+_DEBUG_RUNTIME = re.compile(
+    r"(ucrtbased|(vcruntime|msvc[pr]|concrt|vcomp|vccorlib|vcamp|mfcm?)\d+u?"
+    r"(_\d|_threads)?d(_[a-z_]+)?)\.dll"
+)
+# Every Python from 3.5 on needs the first. The others came with updates of Windows 10.
+_UNIVERSAL_RUNTIME = "ucrtbase.dll"
+_LATER_WINDOWS = frozenset({"dxcore.dll", "icu.dll"})
+_CPYTHON_RUNTIME = ("vcruntime140.dll", "vcruntime140_1.dll")
+
+_COMES_WITH_WINDOWS = Absence("note", "It is part of Windows 10 and later.")
+_COMES_WITH_CPYTHON = Absence("note", "It comes with CPython.")
+_REDISTRIBUTABLE = Absence(
+    "warning",
+    "Only machines with Microsoft's Visual C++ Redistributable have it.",
+    "wheelfix repair WHEEL --lib-path FOLDER_WITH_THE_RUNTIME",
+)
+_DEBUG = Absence(
+    "error",
+    "That is a debug runtime, which only machines with Visual Studio have.",
+    "Build the Release configuration: /MD, not /MDd.",
+)
+
+
+@cache
+def windows_libraries(architecture: str) -> frozenset[str]:
+    """What every Windows has: from 7 on, and for arm64 from 10 on."""
+    machine = lists.MachineType.platform_tag_to_type(TAGS.get(architecture, "win_amd64"))
+    return frozenset(lists.ignore_names[machine]) | {_UNIVERSAL_RUNTIME}
+
+
+def interpreter_libraries(wheel: WheelName, platforms: Sequence[str]) -> frozenset[str]:
+    """The C runtime that comes with every interpreter that the wheel's tags admit."""
+    sets = []
+    for python, abi, platform in product(wheel.python_tags, wheel.abi_tags, platforms):
+        stable = abi in ("abi3", "abi3t")
+        table = lists.ignore_abi3 if stable else lists.ignore_by_abi_platform
+        key = f"{python if stable else abi}-{platform}"
+        matches = (names for pattern, names in table.items() if re.fullmatch(pattern, key))
+        sets.append(frozenset(next(matches, ())))
+    return frozenset.intersection(*sets) if sets else frozenset()
+
+
+def supplier(name: str, architecture: str, of_interpreter: frozenset[str]) -> Supplier | None:
+    """`name` is in lower case, as in all of this module."""
+    if name in of_interpreter:
+        return "interpreter"
+    if name in windows_libraries(architecture) or _API_SET.fullmatch(name):
+        return "system"
+    if any(pattern.fullmatch(name) for pattern in lists.ignore_regexes):
+        return "interpreter" if "py" in name else "system"
+    return "driver" if _DRIVER.fullmatch(name) else None
+
+
+def absence(name: str, wheel: WheelName) -> Absence | None:
+    if is_debug_runtime(name):
+        return _DEBUG
+    if name in _CPYTHON_RUNTIME and "none" in wheel.abi_tags:
+        return _COMES_WITH_CPYTHON
+    if is_redistributable(name):
+        return _REDISTRIBUTABLE
+    return _COMES_WITH_WINDOWS if is_in_later_windows(name) else None
+
+
+def original_name(file_name: str) -> str:
+    """A DLL's name in lower case, and without the hash that a repair gave it."""
+    return re.sub(r"-[0-9a-f]{8,32}(?=\.dll$)", "", file_name.lower())
+
+
+def is_in_later_windows(name: str) -> bool:
+    # The list for arm64 is the only one that starts at Windows 10.
+    return name in _LATER_WINDOWS or name in windows_libraries("arm64")
+
+
+def is_redistributable(name: str) -> bool:
+    return bool(lists.vc_redist.fullmatch(name))
+
+
+def is_debug_runtime(name: str) -> bool:
+    return bool(_DEBUG_RUNTIME.fullmatch(name))
+
+
+def is_never_used(user: str, name: str) -> bool:
+    """Whether a delay import is only for versions of Windows that no Python runs on."""
+    return name in lists.ignore_dependency.get(user, ())

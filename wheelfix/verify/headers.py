@@ -1,0 +1,211 @@
+"""`unexported-declaration`: a shipped header promises what no DLL exports, which is LNK2019."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wheelfix.findings import Finding, Severity
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image, unhashed
+from wheelfix.linking.linkage import Linkage
+from wheelfix.text import describe_symbols, format_size, listing
+from wheelfix.verify.context import Context
+
+if TYPE_CHECKING:
+    from wheelfix.verify.header_parser import Declaration
+
+_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc")
+_TARGETS = {"amd64": "x86_64", "win32": "i686", "arm64": "aarch64"}
+# A large interface declares optional parts that are not built, as torch's and pyarrow's do, and few
+# users meet them. In a small one, every declaration is there to be used.
+_SMALL_INTERFACE = 200
+_MOST_BYTES = 16 * 10**6
+_SECONDS = 300
+
+
+def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
+    platform = context.platform(wheel)
+    if platform is None or platform.format != "pe" or not _header_members(wheel):
+        return
+    linkage = context.linkages(wheel)[0]
+    if not any(_can_be_linked_to(image, wheel) for image in linkage.own):
+        return
+    unchecked = context.unchecked[wheel]
+    size = sum(wheel.archive.members[member].size for member in _header_members(wheel))
+    if size > _MOST_BYTES and not context.options.strict:
+        unchecked.append(
+            f"The headers ({format_size(size)}) were not compared with the DLLs' exports. "
+            "That is slow at this size, and is done only with --strict."
+        )
+        return
+    contents = _contents(linkage)
+    if any(b"dllimport" in content for content in contents.values()):
+        yield from _compare(linkage, contents, unchecked)
+
+
+def _header_members(distribution: Distribution) -> list[str]:
+    return sorted(name for name in distribution.files.members if name.lower().endswith(_SUFFIXES))
+
+
+def _can_be_linked_to(image: Image, wheel: Distribution) -> bool:
+    """Without such a DLL, the headers describe something that was linked in statically."""
+    if image.binary.kind != "library":
+        return False
+    if not image.is_extension and unhashed(image.file_name) == image.file_name:
+        return True
+    # Every extension exports its entry point, by name and by ordinal.
+    library = f"/{unhashed(image.file_name).rpartition('.')[0]}.lib".lower()
+    return len(image.binary.exports) > 2 and any(
+        f"/{member}".lower().endswith(library) for member in wheel.files.members
+    )
+
+
+def _contents(linkage: Linkage) -> dict[str, bytes]:
+    """The wheel's headers, and those of the wheels that it requires, by installed path."""
+    required = linkage.loader.requirements_of(linkage.wheel, extras=True)
+    return {
+        linkage.platform.layout.path_of(member): each.files.head(member, _MOST_BYTES)
+        for each in reversed(linkage.environment.distributions)
+        if each is linkage.wheel or each.name.key in required
+        for member in _header_members(each)
+    }
+
+
+def _compare(
+    linkage: Linkage, contents: Mapping[str, bytes], unchecked: list[str]
+) -> Iterator[Finding]:
+    from wheelfix.verify.header_parser import Declaration
+    from wheelfix.verify.header_sources import Unit, importing_headers, plain_text
+
+    texts = {path: plain_text(content) for path, content in contents.items()}
+    own = {linkage.platform.layout.path_of(name): name for name in _header_members(linkage.wheel)}
+    roots = importing_headers(texts, own)
+    if not roots:
+        return
+    unit = Unit(texts, roots)
+    target = f"{_TARGETS.get(linkage.environment.architecture, 'x86_64')}-pc-windows-msvc"
+    parsed = _parse(target, [unit.names[root] for root in roots], unit.files, unchecked)
+    if parsed is None:
+        return
+    members = {name: own[path] for path, name in unit.names.items() if path in own}
+    declared = [Declaration(*row) for row in parsed["declarations"] if row[0] in members]
+    errors = {(file, line) for file, line in parsed["errors"]}
+    exports = _Exports(linkage.environment.images, exact=not errors)
+
+    def verdict(faults: Sequence[Declaration]) -> tuple[Severity, str, str]:
+        """How sure the finding is, the file to blame, and the place in words."""
+        sure = [each for each in faults if (each.file, each.line) not in errors]
+        first = (sure or faults)[0]
+        is_error = sure and len(declared) <= _SMALL_INTERFACE
+        member = members[first.file]
+        return "error" if is_error else "warning", member, f"{member}:{first.line}"
+
+    if missing := [each for each in declared if each.symbol and not exports.define(each)]:
+        yield _missing(missing, *verdict(missing), exact=not errors)
+    templates = [each for each in declared if not each.symbol]
+    if bare := [each for each in templates if not exports.instantiate(each)]:
+        yield _template(bare, *verdict(bare), "no DLL exports an instantiation")
+    elif partial := [each for each in templates if not _is_instantiated(each, unit.files)]:
+        reason = "only the instantiations that a DLL exports will link"
+        yield _template(partial, "warning", *verdict(partial)[1:], reason)
+
+
+def _parse(
+    target: str, roots: Sequence[str], files: Mapping[str, str], unchecked: list[str]
+) -> dict[str, Any] | None:
+    import subprocess
+
+    skipped = "The comparison of the headers with the DLLs' exports was skipped"
+    if find_spec("clang") is None:
+        unchecked.append(f"{skipped}: it needs libclang. Install wheelfix[headers].")
+        return None
+    request = json.dumps({"target": target, "roots": roots, "files": files}).encode()
+    command = [sys.executable, str(Path(__file__).with_name("header_parser.py"))]
+    try:
+        done = subprocess.run(command, input=request, capture_output=True, timeout=_SECONDS)
+        return dict(json.loads(done.stdout))
+    except subprocess.TimeoutExpired:
+        unchecked.append(f"{skipped}: libclang did not finish in {_SECONDS} s.")
+    except ValueError:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        unchecked.append(f"{skipped}: libclang failed ({last_words or done.returncode}).")
+    return None
+
+
+class _Exports:
+    """`exact` says that every type was known to the parser, so that decorated names are right."""
+
+    def __init__(self, images: Sequence[Image], *, exact: bool) -> None:
+        self._symbols = {symbol for image in images for symbol in image.binary.exports}
+        self._exact = exact
+        # GCC decorates in its own way, so its exports are compared by their words alone.
+        self._gnu_words = {word for s in self._symbols if s[:2] == "_Z" for word in _gnu_words(s)}
+        text = re.sub(r"\?\?_?[0-9A-Z]", " ", " ".join(self._symbols))
+        self._words = {*re.findall(r"[A-Za-z_]\w*", text), *self._gnu_words}
+        self._templates = {*re.findall(r"\?\$(\w+)@", text), *self._gnu_words}
+
+    def define(self, declaration: Declaration) -> bool:
+        name, owner = declaration.name.lstrip("~"), declaration.owner
+        # A header for C is parsed as C++ here, and 32-bit compilers decorate C names too.
+        if declaration.symbol in self._symbols or (not owner and name in self._symbols):
+            return True
+        words = self._gnu_words if self._exact else self._words
+        if re.match(r"operator\b", name):
+            return bool(words)
+        return not words.isdisjoint((name, f"_{name}")) and (not owner or owner in words)
+
+    def instantiate(self, template: Declaration) -> bool:
+        return template.name in self._templates or template.name.startswith("operator")
+
+
+def _gnu_words(symbol: str) -> Iterator[str]:
+    """Each name in it follows its own length."""
+    position = 0
+    for digits in re.finditer(r"[1-9]\d{0,2}", symbol):
+        if digits.start() >= position:
+            position = digits.end() + int(digits[0])
+            yield symbol[digits.end() : position]
+
+
+def _is_instantiated(template: Declaration, files: Mapping[str, str]) -> bool:
+    """Whether the headers say which instantiations exist."""
+    listed = re.compile(rf"\btemplate\s*(?:<>|[^\s<])[^;{{]{{0,300}}\b{re.escape(template.name)}\b")
+    return any(template.name in text and listed.search(text) for text in files.values())
+
+
+def _missing(
+    faults: Sequence[Declaration], severity: Severity, member: str, place: str, *, exact: bool
+) -> Finding:
+    names = (each.symbol if exact else _qualified(each) for each in faults)
+    return Finding(
+        "unexported-declaration",
+        severity,
+        member,
+        f"Declared dllimport, and exported by no DLL: {describe_symbols(names)} (see {place}). "
+        "Code that uses such a declaration fails to link, with LNK2019.",
+        "Define it in the DLL with __declspec(dllexport), or take it out of the header.",
+    )
+
+
+def _template(
+    faults: Sequence[Declaration], severity: Severity, member: str, place: str, reason: str
+) -> Finding:
+    return Finding(
+        "unexported-declaration",
+        severity,
+        member,
+        f"A template is declared dllimport, and {reason}: "
+        f"{listing(dict.fromkeys(map(_qualified, faults)))} (see {place}). "
+        "Code that instantiates it fails to link, with LNK2019.",
+        "Take the export macro off the template, and define it in the header.",
+    )
+
+
+def _qualified(declaration: Declaration) -> str:
+    return "::".join(filter(None, [declaration.owner, declaration.name]))
