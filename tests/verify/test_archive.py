@@ -116,7 +116,10 @@ def test_signatures_need_no_row(wheel):
     [
         ("demo-1.0.1-py3-none-linux_x86_64", "error", ["1.0.1", "folder says", "METADATA says"]),
         ("other-1.0-py3-none-linux_x86_64", "error", ["other 1.0", "demo 1.0"]),
-        ("demo-1.0-py3-none-manylinux1_x86_64", "error", ["manylinux1", "py3-none-linux_x86_64"]),
+        ("demo-1.0-py3-none-manylinux1_x86_64", "warning", ["manylinux1", "none-linux_x86_64"]),
+        ("demo-1.0-cp311-cp311-manylinux_2_28_x86_64", "warning", ["cp311"]),
+        ("demo-1.0-py3-none-manylinux_2_28_aarch64", "error", ["aarch64"]),
+        ("demo-1.0-py3-none-any", "error", ["py3-none-any"]),
         ("demo-1.0-py2.py3-none-linux_x86_64", "warning", ["py2-none"]),
     ],
 )

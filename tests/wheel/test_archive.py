@@ -1,5 +1,4 @@
 import hashlib
-import mmap
 import os
 import random
 import struct
@@ -50,7 +49,7 @@ def test_every_way_of_reading_gives_the_content(tmp_path):
             assert archive.head(name, 5001) == content[:5001]
             with archive.mapped(name) as mapped:
                 assert mapped[:] == content
-                assert isinstance(mapped, mmap.mmap) == (name == "large")
+                assert mapped.find(content[:3]) == 0
             archive.extract(name, tmp_path / "a" / name)
             assert (tmp_path / "a" / name).read_bytes() == content
     assert read_all(path) == members(path)
@@ -171,10 +170,10 @@ def test_too_many_entries_are_refused_from_the_end_record_alone(tmp_path):
         + struct.pack("<4sIQI", b"PK\6\7", 0, 0, 1)
         + struct.pack("<4sHHHHIIH", b"PK\5\6", 0, 0, 0xFFFF, 0xFFFF, 0, 0, 0)
     )
-    with pytest.raises(UnsafeArchiveError, match=r"(?s)1,000,000.*--max-unpacked 320GiB"):
+    with pytest.raises(UnsafeArchiveError, match=r"(?s)1,000,000.*--max-unpacked 427GiB"):
         Archive(path)
     with pytest.raises(UnsafeArchiveError, match="corrupt"):
-        Archive(path, Limits(max_unpacked=320 * 2**30))
+        Archive(path, Limits(max_unpacked=427 * 2**30))
 
 
 def test_what_is_no_wheel_is_a_plain_input_error(tmp_path):

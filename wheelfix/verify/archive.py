@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice, product
 
 from wheelfix.findings import Finding, Severity
 from wheelfix.text import format_size, listing, plural
@@ -13,6 +15,8 @@ from wheelfix.wheel.metadata import Metadata
 from wheelfix.wheel.name import canonical
 from wheelfix.wheel.record import MalformedRecordError, compare_record
 
+_MOST_TAGS = 256
+_OS_VERSION = re.compile(r"^many|^musl|(?<=linux)\d+|_\d+_\d+(?=_)")
 _REBUILD = "Build the wheel again. To rename or retag one, use `wheel tags`, not `mv`."
 
 
@@ -163,22 +167,37 @@ def _check_wheel_file(archive: Archive, metadata: Metadata) -> Iterator[Finding]
         yield _mismatch(file, f"WHEEL has {stated}, and pip installs only version 1.")
         return
     named = {tag.lower() for tag in archive.name.tags}
-    listed = {each for tag in metadata.tags for each in _expand(tag.lower())}
+    listed = set(islice(_expand(metadata.tags), _MOST_TAGS))
     if named != listed:
+        # Installers choose by the file name. `pip check` then judges by WHEEL.
+        fits = any(_overlap(*pair) for pair in product(listed, sorted(named)[:_MOST_TAGS]))
         yield _mismatch(
             file,
             f"The file name has the tags {listing(sorted(named))}, "
             f"but WHEEL has {listing(sorted(listed)) or 'none'}.",
-            "warning" if named & listed else "error",
+            "warning" if fits else "error",
         )
 
 
-def _expand(tag: str) -> list[str]:
+def _expand(tags: Iterable[str]) -> Iterator[str]:
     """Some tools write the file name's dotted form into WHEEL."""
-    tags = [""]
-    for part in tag.split("-", 2):
-        tags = [f"{start}-{choice}" for start in tags for choice in part.split(".")[:16]]
-    return [each[1:] for each in tags]
+    for tag in tags:
+        yield from map("-".join, product(*(part.split(".") for part in tag.lower().split("-", 2))))
+
+
+def _overlap(listed: str, named: str) -> bool:
+    """Whether a Python that takes the `named` tag is likely to support the `listed` one too."""
+    if listed.count("-") != 2:
+        return False
+    python, abi, platform = listed.split("-")
+    named_python, named_abi, named_platform = named.split("-")
+    machine, named_machine = (_OS_VERSION.sub("", each) for each in (platform, named_platform))
+    is_universal = platform.endswith("universal2") and named_platform.startswith("macosx")
+    return (
+        (python == named_python or python.startswith("py3") or abi == "abi3")
+        and abi in (named_abi, "none", "abi3")
+        and (machine in (named_machine, "any") or is_universal)
+    )
 
 
 def _mismatch(file: str, message: str, severity: Severity = "error") -> Finding:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import mmap
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
 
-from wheelfix.errors import InputError, WheelfixError
+from wheelfix.errors import InputError
 from wheelfix.findings import Finding
 from wheelfix.progress import task
 from wheelfix.text import format_size, listing
+from wheelfix.wheel.buffers import Buffer, held, no_room
 from wheelfix.wheel.inflate import CHUNK, unpack
 from wheelfix.wheel.limits import MAX_READ, MIB, Limits, UnsafeArchiveError, over_limit, unsafe
 from wheelfix.wheel.name import WheelName, canonical
@@ -21,12 +21,10 @@ from wheelfix.wheel.paths import clashes
 from wheelfix.wheel.problems import find_problems
 from wheelfix.wheel.source import Source
 from wheelfix.wheel.threads import MOST_THREADS, for_each
-from wheelfix.wheel.zipformat import Member
+from wheelfix.wheel.zipformat import LZMA, Member
 from wheelfix.wheel.zipreader import ZipReader
 
 __all__ = ["Archive", "Buffer", "Limits", "Member", "UnsafeArchiveError"]
-
-Buffer = bytes | bytearray | mmap.mmap
 
 HEAD_SIZE = 4096
 # What all threads together may hold in memory. Larger members go to a temporary file.
@@ -87,7 +85,7 @@ class Archive:
 
     def mapped(self, name: str) -> AbstractContextManager[Buffer]:
         """A whole member of any size, valid until the context ends."""
-        return _held(self.members[name], self.chunks(name), _IN_MEMORY // 2)
+        return held(self.members[name], self.chunks(name), _IN_MEMORY // 2)
 
     def extract(self, name: str, destination: Path) -> None:
         """Write a member to the file `destination`, which its owner may then read and edit."""
@@ -97,7 +95,7 @@ class Archive:
                 file.writelines(self.chunks(name))
             destination.chmod(self.members[name].mode & 0o755 | 0o600)
         except OSError as error:
-            raise _no_room(name, error) from error
+            raise no_room(name, error) from error
 
     def scan(
         self,
@@ -124,7 +122,10 @@ class Archive:
         visit: Callable[[Member, Buffer], None],
         jobs: int,
     ) -> None:
-        jobs = max(1, min(jobs, MOST_THREADS))
+        queue = sorted(members, key=lambda member: -member.size)
+        # Each LZMA stream may hold a dictionary of 64 MiB.
+        most = 1 if any(member.method == LZMA for member in queue) else MOST_THREADS
+        jobs = max(1, min(jobs, most))
 
         def hashed(member: Member, stop: threading.Event) -> Iterator[bytes]:
             digest = hashlib.sha256()
@@ -141,14 +142,13 @@ class Archive:
             try:
                 first = _take(chunks, HEAD_SIZE)
                 if wanted(member, first[:HEAD_SIZE]):
-                    with _held(member, chain([first], chunks), _IN_MEMORY // jobs) as content:
+                    with held(member, chain([first], chunks), _IN_MEMORY // jobs) as content:
                         visit(member, content)
                 for _ in chunks:
                     pass
             except _Abandoned:
                 pass
 
-        queue = sorted(members, key=lambda member: -member.size)
         total = sum(member.size for member in queue)
         with task(f"Reading {self.path.name}", total) as advance, self._blaming():
             for_each(scan_one, queue, jobs)
@@ -216,42 +216,3 @@ def _take(chunks: Iterator[bytes], least: int) -> bytes:
         parts.append(chunk)
         size += len(chunk)
     return b"".join(parts)
-
-
-@contextmanager
-def _held(member: Member, chunks: Iterable[bytes], in_memory: int) -> Iterator[Buffer]:
-    if member.size <= CHUNK:
-        yield b"".join(chunks)
-    elif member.size <= in_memory:
-        content = bytearray()
-        for chunk in chunks:
-            content += chunk
-        yield content
-    else:
-        mapping = _spill(member, chunks)
-        try:
-            yield mapping
-        finally:
-            # A view kept by a traceback would make close() raise and hide the real error.
-            with suppress(BufferError):
-                mapping.close()
-
-
-def _spill(member: Member, chunks: Iterable[bytes]) -> mmap.mmap:
-    """The content in a mapped file without a name, which not even a kill leaves behind."""
-    import tempfile
-
-    try:
-        with tempfile.TemporaryFile(prefix="wheelfix-") as file:
-            file.writelines(chunks)
-            file.flush()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise _no_room(member.name, error) from error
-
-
-def _no_room(name: str, error: OSError) -> WheelfixError:
-    return WheelfixError(
-        f"Cannot unpack {name!r}: {error.strerror}.",
-        "Free some space, or set TMPDIR to a folder that has room.",
-    )

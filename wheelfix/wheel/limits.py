@@ -13,7 +13,7 @@ MAX_UNPACKED = 64 * GIB
 # Real wheels expand less than tenfold. One that expands far more gets less room.
 SUSPECT_EXPANSION = 100
 MAX_SUSPECT_UNPACKED = 6 * GIB
-MAX_ENTRIES = 200_000
+MAX_ENTRIES = 150_000
 MAX_DIRECTORY = 32 * MIB
 MAX_READ = 64 * MIB
 MAX_NAME = 4096

@@ -11,7 +11,7 @@ from wheelfix.wheel.archive import Archive
 from wheelfix.wheel.limits import MIB
 from wheelfix.wheel.name import WheelName
 
-_LONGEST_HEADERS = 4 * MIB
+_LONGEST_HEADERS = 2 * MIB
 # The headers end at the first line that is neither a field nor the continuation of one.
 _HEADER_LINE = re.compile(rb"[!-9;-~]*:|[ \t]|From ")
 

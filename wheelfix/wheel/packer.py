@@ -105,21 +105,25 @@ class Packer:
 
 def _pieces(member: Member, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The content, cut at the same places however it arrives. An empty member is one piece."""
-    pending = b""
+    pending = bytearray()
     size = 0
     for chunk in chunks:
         size += len(chunk)
         if size > member.size:
             break
-        data = pending + chunk
-        whole = len(data) - len(data) % PIECE_SIZE
-        for start in range(0, whole, PIECE_SIZE):
-            yield data[start : start + PIECE_SIZE]
-        pending = data[whole:]
+        for start in range(0, len(chunk), PIECE_SIZE):
+            part = chunk[start : start + PIECE_SIZE]
+            if not pending and len(part) == PIECE_SIZE:
+                yield part
+                continue
+            pending += part
+            if len(pending) >= PIECE_SIZE:
+                yield bytes(pending[:PIECE_SIZE])
+                del pending[:PIECE_SIZE]
     if size != member.size:
         raise WheelfixError(
             f"{member.name!r} changed while it was being packed.",
             "Let the build finish, and run this again.",
         )
     if pending or not size:
-        yield pending
+        yield bytes(pending)

@@ -16,10 +16,7 @@ MOST_THREADS = 16
 def for_each(
     work: Callable[[_Item, threading.Event], None], items: Iterable[_Item], jobs: int
 ) -> None:
-    """Work through the items in order. The event tells a long piece of work to give up.
-
-    Of several failures, the one raised is that of the earliest item to be finished.
-    """
+    """Work through the items in order. The event tells a long piece of work to give up."""
     queue = deque(enumerate(items))
     stop = threading.Event()
     failures: dict[int, BaseException] = {}

@@ -105,29 +105,36 @@ class _Output:
         self._source.hash_members((m.name for m in self._members if m.name in copied), self._jobs)
         total = sum(member.size for member in self._members)
         writer = ZipWriter(file, self._time)
-        record = bytearray()
         pool = ThreadPoolExecutor(self._jobs)
         try:
             with task(f"Writing {title}", total) as advance:
                 packer = Packer(writer, pool, advance)
-                for member in self._members:
-                    name = member.name
-                    if name in copied:
-                        packer.copy(member, self._source.raw_chunks(name))
-                        digest = self._source.digests[name]
-                    else:
-                        fresh = Member(name, member.size, 0, member.mode)
-                        content = self._content(name)
-                        digest = packer.pack(fresh, content, self._level, loose.get(name, 0))
-                    record += format_row(name, digest, member.size)
-                record += format_row(self._record)
-                listing = Member(self._record, len(record), 0, 0o644)
-                packer.pack(listing, [bytes(record)], self._level)
+                digests = [
+                    self._copy(packer, member)
+                    if member.name in copied
+                    else self._pack(packer, member, loose.get(member.name, 0))
+                    for member in self._members
+                ]
+                record = Member(self._record, sum(map(len, self._rows(digests))), 0, 0o644)
+                packer.pack(record, self._rows(digests), self._level)
                 packer.flush()
         finally:
             pool.shutdown(cancel_futures=True)
         writer.finish()
-        return total + len(record)
+        return total + record.size
+
+    def _copy(self, packer: Packer, member: Member) -> bytes:
+        packer.copy(member, self._source.raw_chunks(member.name))
+        return self._source.digests[member.name]
+
+    def _pack(self, packer: Packer, member: Member, loose: int) -> bytes:
+        fresh = Member(member.name, member.size, 0, member.mode)
+        return packer.pack(fresh, self._content(member.name), self._level, loose)
+
+    def _rows(self, digests: list[bytes]) -> Iterator[bytes]:
+        for member, digest in zip(self._members, digests, strict=True):
+            yield format_row(member.name, digest, member.size)
+        yield format_row(self._record)
 
     def _can_copy(self, member: Member) -> bool:
         if self._recompress or member.name in self._changes:

@@ -25,6 +25,7 @@ Oddity = Literal[
 # With or without a signature, and with sizes of four or eight bytes.
 _DESCRIPTOR_SIZES = (12, 16, 20, 24)
 _LOCAL_ZIP64_SIZES = (0, 8, 16, 24, 28)
+_MOST_EXTRA_FIELDS = 32
 _BEST_DEFLATE_RATIO = 1032
 
 
@@ -91,12 +92,12 @@ class ZipReader:
             kind, size = z.EXTRA.unpack_from(extra, at)
             at += z.EXTRA.size + size
             fields += 1
-            if kind in known or (kind and fields > 64):
+            if kind in known or fields > _MOST_EXTRA_FIELDS:
                 raise unsafe(f"The header of {_decode(raw_name)!r} repeats an extra field.")
             if kind in (z.ZIP64_EXTRA, z.UNICODE_PATH_EXTRA):
                 known[kind] = extra[at - size : at]
             elif not kind and not extra[at:].strip(b"\0"):
-                at += (len(extra) - at) // 4 * 4 if at < len(extra) else 0  # alignment padding
+                at += max(len(extra) - at, 0) // z.EXTRA.size * z.EXTRA.size  # alignment padding
         if at != len(extra):
             self._note("extra", _decode(raw_name))
         # Some unpackers take this second name, and some the first.

@@ -17,7 +17,12 @@ from wheelfix.repair.provenance.package import (
     spellings,
 )
 
-_DATABASES = ("usr/lib/sysimage/rpm", "var/lib/rpm")
+# By their files, because rpm would create a database in an empty folder.
+_DATABASES = [
+    f"{folder}/{file}"
+    for folder in ("usr/lib/sysimage/rpm", "var/lib/rpm")
+    for file in ("rpmdb.sqlite", "Packages", "Packages.db")
+]
 _HEADER = ("NAME", "EPOCH", "VERSION", "RELEASE", "ARCH", "LICENSE", "SOURCERPM")
 _FORMAT = r"\f" + r"\t".join(f"%{{{tag}}}" for tag in _HEADER) + r"\n[%{FILEFLAGS}\t%{FILENAMES}\n]"
 _LICENCE_FLAG = 1 << 7
@@ -42,7 +47,7 @@ def find_owners(paths: Sequence[Path]) -> dict[Path, Package]:
 def _query(root: Path, names: Iterable[str]) -> str:
     import subprocess
 
-    database = next(root / each for each in _DATABASES if os.path.exists(root / each))
+    database = next(root / each for each in _DATABASES if os.path.exists(root / each)).parent
     # Debian's rpm looks in the user's home unless it is told, and --root needs privileges.
     command = ["rpm", "--dbpath", str(database), "-qf", "--queryformat", _FORMAT, *names]
     try:
