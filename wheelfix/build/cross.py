@@ -1,0 +1,75 @@
+"""Building for Windows on Linux: a CMake toolchain file, and a Windows Python to link to."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from wheelfix.build import cache
+from wheelfix.build.compilers import Compilers
+from wheelfix.build.conda import Packages
+from wheelfix.build.destination import Destination
+from wheelfix.build.variables import Variables
+from wheelfix.errors import InputError
+
+_TOOLCHAIN_FILE = """\
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_SYSTEM_PROCESSOR AMD64)
+set(CMAKE_C_COMPILER {cc})
+set(CMAKE_CXX_COMPILER {cxx})
+set(CMAKE_RC_COMPILER {windres})
+# This machine's own headers and libraries are of no use.
+set(CMAKE_SYSTEM_IGNORE_PREFIX_PATH / /usr /usr/local)
+foreach(name Python Python3)
+  set(${{name}}_INCLUDE_DIR {include} CACHE PATH "")
+  set(${{name}}_LIBRARY {library} CACHE FILEPATH "")
+  set(${{name}}_SABI_LIBRARY {stable_library} CACHE FILEPATH "")
+endforeach()
+"""
+
+
+def python_packages(destination: Destination) -> Packages | None:
+    """Windows Python of the backend's version, unless the user named one."""
+    if destination.windows_python:
+        return None
+    spec = "python={}.{}".format(*destination.python.version)
+    return Packages("python", "Python for Windows", (spec,), subdir="win-64")
+
+
+def windows_python(destination: Destination) -> Path:
+    if packages := python_packages(destination):
+        return packages.prefix / "python.exe"
+    assert destination.windows_python
+    return destination.windows_python
+
+
+def announce(variables: Variables, compilers: Compilers, destination: Destination) -> None:
+    home = windows_python(destination).resolve().parent
+    # python3.lib, for the stable ABI, sorts before python312.lib.
+    libraries = sorted(home.glob("libs/python3*.lib"))
+    if len(libraries) < 2 or not (home / "include" / "Python.h").is_file():
+        raise InputError(
+            f"The Python in {home} has no include/ and libs/ folders to build with.",
+            "Name a full installation, or leave out --python to have one fetched.",
+        )
+    scripts = compilers.scripts()
+    text = _TOOLCHAIN_FILE.format(
+        cc=_quoted(scripts / "cc"),
+        cxx=_quoted(scripts / "c++"),
+        windres=_quoted(scripts / "windres"),
+        include=_quoted(home / "include"),
+        library=_quoted(libraries[1]),
+        stable_library=_quoted(libraries[0]),
+    )
+    folder = cache.write_files("cross", {"windows.cmake": text})
+    variables.set(
+        CMAKE_TOOLCHAIN_FILE=folder / "windows.cmake",
+        PKG_CONFIG_LIBDIR=folder,
+        SKBUILD_CMAKE_PYTHON_HINTS="false",
+        SETUPTOOLS_EXT_SUFFIX=".cp{}{}-win_amd64.pyd".format(*destination.python.version),
+        _PYTHON_HOST_PLATFORM="win-amd64",
+    )
+
+
+def _quoted(path: Path) -> str:
+    escaped = "".join(f"\\{char}" if char in '\\"$;' else char for char in str(path))
+    return f'"{escaped}"'

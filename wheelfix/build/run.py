@@ -1,0 +1,195 @@
+"""Build, repair and verify a set of recipes. Only wheels that pass reach the output folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelfix.build import backend, cache, checks, cross, links, settings, staging
+from wheelfix.build.destination import Destination, find_destinations
+from wheelfix.build.options import BuildOptions
+from wheelfix.build.project import Project, find_projects
+from wheelfix.build.recipe import Recipe, make_recipe
+from wheelfix.build.toolchain import Toolchain, refuse_to_fetch
+from wheelfix.cpus import usable_cpus
+from wheelfix.cuda.targets import format_targets
+from wheelfix.errors import InputError, WheelfixError
+from wheelfix.findings import Report, Result
+from wheelfix.linking.inputs import expand_wheels
+from wheelfix.progress import log, task
+from wheelfix.repair.run import repair_wheels
+from wheelfix.verify.options import VerifyOptions
+from wheelfix.verify.run import verify_wheels
+from wheelfix.wheel.name import WheelName
+
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f90")
+
+
+@dataclass(frozen=True)
+class Built:
+    wheels: tuple[Path, ...]
+    """Those that passed, in the output folder."""
+    report: Report
+    """On every wheel. The path of one that failed leads to a copy in the cache."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    destination: Destination
+    toolchains: Sequence[Toolchain]
+    """One for each recipe, in the order of building."""
+    supplied: Mapping[str, Path]
+    """The wheels that `--with` names."""
+
+
+def build_wheels(paths: Sequence[str | Path], options: BuildOptions) -> Built:
+    """Build the projects at `paths`: with none, those under `recipes/` or the current folder's."""
+    projects = find_projects(paths)
+    plans = [_plan(projects, destination, options) for destination in find_destinations(options)]
+    if options.offline or settings.flag_variable("offline"):
+        refuse_to_fetch(toolchain for plan in plans for toolchain in plan.toolchains)
+    out_dir = Path(options.out_dir)
+    if not next(each for each in (out_dir, *out_dir.parents) if each.exists()).is_dir():
+        raise InputError(f"{out_dir} cannot be a folder: a file is in the way.", "Change -o.")
+    backend.forget_vanished_projects()
+    with tempfile.TemporaryDirectory(prefix="wheelfix-") as scratch:
+        reports = [
+            _build_set(plan, options, Path(scratch, str(number)))
+            for number, plan in enumerate(plans)
+        ]
+        delivered = [each for report in reports for each in _deliver(report, out_dir)]
+    wheels = tuple(dict.fromkeys(Path(result.path) for result, passed in delivered if passed))
+    return Built(wheels, Report(tuple(result for result, _ in delivered), options.strict))
+
+
+def _plan(projects: Sequence[Project], destination: Destination, options: BuildOptions) -> _Plan:
+    named = [str(each) for each in options.with_ if not _names_a_distribution(each)]
+    files = [Path(each) for each in expand_wheels([n for n in named if not os.path.isdir(n)])]
+    if absent := next((file for file in files if not file.is_file()), None):
+        raise InputError(f"{absent} does not exist.", "Correct --with.")
+    files += [
+        file for folder in filter(os.path.isdir, named) for file in Path(folder).glob("*.whl")
+    ]
+    supplied = links.fitting_wheels(files, destination)
+    projects = links.with_linked_recipes(projects, destination, supplied)
+    recipes = links.in_order([make_recipe(project, destination, options) for project in projects])
+    for recipe in recipes:
+        supplied.pop(recipe.key, None)
+        _refuse_to_cross_build(recipe)
+    if any(each.targets for each in recipes) and not any(each.has_cuda for each in recipes):
+        log.warning(
+            "No project has .cu files, so no CUDA toolkit is set up. cuda = true sets it up."
+        )
+    return _Plan(destination, [Toolchain(recipe) for recipe in recipes], supplied)
+
+
+def _names_a_distribution(argument: str | Path) -> bool:
+    text = str(argument)
+    return not (os.path.isdir(text) or text.endswith(".whl") or "*" in text)
+
+
+def _refuse_to_cross_build(recipe: Recipe) -> None:
+    source = recipe.project.source
+    is_cmake = "scikit_build_core" in recipe.project.backend or (source / "CMakeLists.txt").exists()
+    if recipe.destination.is_cross and not is_cmake and staging.has_files(source, *_COMPILED):
+        raise WheelfixError(
+            f"{recipe.name} cannot be cross-built for {recipe.plat}: it does not use CMake.",
+            "Build it on Windows, or move it to scikit-build-core.",
+        )
+
+
+def _build_set(plan: _Plan, options: BuildOptions, scratch: Path) -> Report:
+    at_hand = dict(plan.supplied)
+    installed = list(filter(_names_a_distribution, options.with_))
+    built: list[Path] = []
+    for toolchain in plan.toolchains:
+        built.append(_build_one(toolchain, at_hand, installed, options, scratch))
+        at_hand[WheelName.parse(built[-1].name).key] = built[-1]
+    destination = plan.destination
+    python = cross.windows_python(destination) if destination.is_cross else None
+    checks_wanted = VerifyOptions(
+        with_=[*installed, *(wheel for wheel in at_hand.values() if wheel not in built)],
+        strict=options.strict,
+        smoke=options.smoke,
+        python=python or destination.python.executable,
+        jobs=options.jobs,
+    )
+    with task("Verifying"):
+        return verify_wheels(built, checks_wanted)
+
+
+def _build_one(
+    toolchain: Toolchain,
+    at_hand: dict[str, Path],
+    installed: Sequence[str | Path],
+    options: BuildOptions,
+    scratch: Path,
+) -> Path:
+    """The repaired wheel. Linked wheels that had to be looked for are added to `at_hand`."""
+    recipe, jobs = toolchain.recipe, options.jobs or usable_cpus()
+    out_dir = Path(options.out_dir).resolve()
+    env = toolchain.prepare(jobs).applied()
+    for name in ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS"):
+        env[name] = str(options.jobs or env.get(name) or jobs)
+    workspace = backend.Workspace(recipe)
+    with workspace.held():
+        at_hand |= links.find_linked(recipe, at_hand, out_dir, workspace.log)
+        wheel = workspace.build(env, links.handed_to(recipe, at_hand), out_dir, scratch / "raw")
+        contents = checks.read_contents(wheel, jobs)
+        checks.check_targets(recipe, contents)
+        checks.check_protobuf(recipe, contents)
+        key = WheelName.parse(wheel.name).key
+        repair = replace(
+            recipe.repair,
+            wheel_dir=scratch / "repaired",
+            lib_path=[*recipe.repair.lib_path, *toolchain.library_folders()],
+            with_=[*installed, *(file for other, file in at_hand.items() if other != key)],
+            sm=format_targets(recipe.targets) or None if contents.gpu_code else None,
+            jobs=options.jobs,
+        )
+        # Under the lock: libraries to be vendored may lie in the workspace.
+        with task(f"Repairing {recipe.name}"):
+            (repaired,) = repair_wheels([wheel], repair)
+    return Path(repaired.path)
+
+
+def _deliver(report: Report, out_dir: Path) -> Iterable[tuple[Result, bool]]:
+    """Move each wheel to its place. One that requires a wheel that failed is held back with it."""
+    failed: set[str] = set()
+    for result in report.results:
+        wheel = Path(result.path)
+        passed = report.passes(result)
+        if passed and (wanted := failed.intersection(links.required_by(wheel))):
+            passed = False
+            log.warning("%s is held back: it requires %s, which failed", wheel.name, min(wanted))
+        if passed:
+            _warn_of_older_builds(wheel, out_dir)
+        else:
+            failed.add(WheelName.parse(wheel.name).key)
+        place = _publish(wheel, out_dir if passed else cache.root() / "rejected")
+        yield replace(result, path=str(place)), passed
+
+
+def _warn_of_older_builds(wheel: Path, out_dir: Path) -> None:
+    """`pip install dist/*.whl` fails on two wheels of one distribution."""
+    name = WheelName.parse(wheel.name)
+    for other in sorted(out_dir.glob(f"{name.distribution}-*.whl")):
+        if other.name != wheel.name and ("linux" in other.name) == ("linux" in wheel.name):
+            log.info("%s, from another build, stays where it is", other)
+
+
+def _publish(wheel: Path, folder: Path) -> Path:
+    partial = folder / f".{wheel.name}.{os.getpid()}.partial"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(wheel, partial)
+            return partial.replace(folder / wheel.name)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise WheelfixError(f"{wheel.name} cannot be written to {folder}: {error}.") from error

@@ -1,0 +1,60 @@
+"""Changes to the environment, kept as data so that another program can make them too."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SAVED = "WHEELFIX_SAVED_ENVIRONMENT"
+"""Holds what the variables were before `wheelfix env` changed them."""
+
+
+@dataclass
+class Variables:
+    values: dict[str, str] = field(default_factory=dict)
+    paths: dict[str, list[str]] = field(default_factory=dict)
+    """Folders that go before those that the variable lists."""
+    flags: dict[str, list[str]] = field(default_factory=dict)
+    """Words that go after those that the variable holds."""
+
+    def set(self, **values: str | Path) -> None:
+        self.values.update({name: str(value) for name, value in values.items()})
+
+    def add_paths(self, **folders: str | Path) -> None:
+        for name, folder in folders.items():
+            self.paths.setdefault(name, []).append(str(folder))
+
+    def add_flags(self, name: str, *words: str) -> None:
+        self.flags.setdefault(name, []).extend(words)
+
+    def override(self, values: Mapping[str, str]) -> None:
+        for name, value in values.items():
+            self.paths.pop(name, None)
+            self.flags.pop(name, None)
+            self.values[name] = value
+
+    def changes(self, base: Mapping[str, str]) -> dict[str, str]:
+        changed = dict(self.values)
+        for name, folders in self.paths.items():
+            changed[name] = os.pathsep.join(filter(None, [*folders, base.get(name)]))
+        for name, words in self.flags.items():
+            changed[name] = " ".join(filter(None, [base.get(name), *words]))
+        return changed
+
+    def applied(self) -> dict[str, str]:
+        base = base_environment()
+        return base | self.changes(base)
+
+
+def base_environment() -> dict[str, str]:
+    """This process's environment, less what an earlier `wheelfix env` put there."""
+    variables = dict(os.environ)
+    try:
+        saved = dict(json.loads(variables.pop(SAVED, "{}")))
+    except (TypeError, ValueError):
+        saved = {}
+    restored = variables | saved
+    return {name: value for name, value in restored.items() if isinstance(value, str)}
