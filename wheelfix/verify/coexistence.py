@@ -9,23 +9,17 @@ from collections.abc import Iterator, Sequence
 
 from wheelfix.findings import Finding, Severity
 from wheelfix.linking.distribution import Distribution
-from wheelfix.linking.environment import Image, unhashed
+from wheelfix.linking.environment import Image
 from wheelfix.linking.linkage import Linkage
-from wheelfix.linking.preloading import shares_globally
 from wheelfix.linking.protobuf import is_protobuf_symbol
-from wheelfix.text import describe_symbol, describe_symbols, listing, plural
+from wheelfix.text import describe_symbol
+from wheelfix.verify.clashes import clashes
 from wheelfix.verify.context import Context
-from wheelfix.verify.neighbours import answers_for, identity, linkages_beside, requires
+from wheelfix.verify.neighbours import answers_for, former_name, identity, linkages_beside, requires
 
 _LLVM_OPENMP = "__kmpc_fork_call"
 _OPENMP = (_LLVM_OPENMP, "GOMP_parallel_start", "_vcomp_fork")
 _PLUGIN_REGISTRY = re.compile(r"plugin\w{0,12}registry|registry\w{0,12}plugin", re.IGNORECASE)
-# What linkers add to every library, and hooks that are there to be overridden.
-_MEANT_TWICE = re.compile(
-    r"_init|_fini|_edata|_{0,2}etext|_?_end(?:__)?|_?_bss_(?:start|end)(?:__)?|_f(?:bss|data|text)"
-    r"|__(?:start|stop)_\w+|(?:__)?data_start|main|MAIN__|Py(?:Init|ModExport)_\w+"
-    r"|\w*xerbla\w*|_Z(?:n[wa]|d[la])\w+"
-)
 
 
 def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
@@ -34,7 +28,11 @@ def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
         yield from _openmp(context, linkage, beside)
         yield from _registries(context, linkage, beside)
         if linkage.platform.flat_namespace:
-            yield from _clashes(linkage)
+            yield from clashes(linkage, _has_own_finding)
+
+
+def _has_own_finding(symbol: str) -> bool:
+    return symbol in _OPENMP or _PLUGIN_REGISTRY.search(symbol) is not None
 
 
 def _in_python(linkage: Linkage) -> list[Image]:
@@ -131,13 +129,8 @@ def _carries_the_copy(context: Context, own: Image, other: Image) -> bool:
     return answers_for(context, own, other)
 
 
-def _former_name(image: Image) -> str:
-    recorded = image.owner.manifest.vendored.get(image.member) if image.owner else None
-    return (recorded or unhashed(image.file_name)).split(".")[0].lower()
-
-
 def _is_vendored(image: Image) -> bool:
-    return _former_name(image) != image.file_name.split(".")[0].lower()
+    return former_name(image) != image.file_name.split(".")[0].lower()
 
 
 def _registry_severity(
@@ -151,7 +144,7 @@ def _registry_severity(
     if identity(linkage.platform, own) == identity(linkage.platform, other):
         # Within a wheel these are the names that were symbolic links to one file.
         return None if own.owner is other.owner else "warning"
-    same_library = _former_name(own) == _former_name(other) and not own.is_extension
+    same_library = former_name(own) == former_name(other) and not own.is_extension
     if same_library and own.owner is other.owner:
         return "error" if _is_vendored(own) != _is_vendored(other) else None
     return "error" if same_library or (for_plugins and borrowed) else "warning"
@@ -175,78 +168,9 @@ def _two_registries(
 
 
 def _use_theirs(own: Image, other: Image, otherwise: str) -> str:
-    if other.owner is None or other.owner is own.owner or _former_name(own) != _former_name(other):
+    if other.owner is None or other.owner is own.owner or former_name(own) != former_name(other):
         return otherwise
     return (
         "Leave the copy out, and repair the wheel as it was built: "
         f"wheelfix repair WHEEL --with {shlex.quote(other.owner.label)}"
     )
-
-
-def _clashes(linkage: Linkage) -> Iterator[Finding]:
-    """One finding for the wheel: such clashes come in families, from one static library."""
-    clashes = [
-        (winner, loser, symbols)
-        for winner, loser in _pairs_in_one_scope(linkage)
-        if (symbols := _defined_by_both(winner, loser))
-    ]
-    if not clashes:
-        return
-    winner, loser, symbols = max(clashes, key=lambda clash: len(clash[2]))
-    wheel = linkage.wheel
-    message = (
-        f"{winner.label_from(wheel)} and {loser.label_from(wheel)} load into one scope and both "
-        f"define {describe_symbols(symbols, 2)}. The first one's definition serves both."
-    )
-    if len(clashes) > 1:
-        names = {each.file_name: None for clash in clashes for each in clash[:2]}
-        rest = listing(name for name in names if name not in (winner.file_name, loser.file_name))
-        message += f" {plural(len(clashes) - 1, 'more pair')} of libraries clash too"
-        message += f", with {rest}." if rest else "."
-    file = loser.member if loser.owner is wheel else winner.member
-    fix = "Hide them: compile with -fvisibility=hidden, and link with -Wl,--exclude-libs,ALL"
-    yield Finding("symbol-clash", "warning", file, message, fix)
-
-
-def _pairs_in_one_scope(linkage: Linkage) -> Iterator[tuple[Image, Image]]:
-    """Each pair once, the one that is looked in first coming first."""
-    environment = linkage.environment
-    loads = [load for load in linkage.loads if load.root.binary.kind == "library"]
-    everywhere = [
-        image
-        for image in (environment.images if loads else ())
-        if not image.is_extension and shares_globally(environment, loads[0].root, image)
-    ]
-    pairs: dict[frozenset[Image], tuple[Image, Image]] = {}
-    for load in loads:
-        scope = dict.fromkeys([*load.order, *everywhere])
-        for pair in itertools.combinations(scope, 2):
-            if linkage.wheel in (pair[0].owner, pair[1].owner):
-                ordered = pair[::-1] if pair[1] not in load.chains else pair
-                pairs.setdefault(frozenset(pair), ordered)
-    return (
-        (winner, loser)
-        for winner, loser in pairs.values()
-        if identity(linkage.platform, winner) != identity(linkage.platform, loser)
-    )
-
-
-def _defined_by_both(winner: Image, loser: Image) -> list[str]:
-    """Protobuf, OpenMP and plugin registries have findings of their own."""
-    first, second = winner.binary, loser.binary
-    common = first.exports.keys() & second.exports.keys()
-    common = common - first.weak_exports - second.weak_exports
-    if any(name in _OPENMP or _PLUGIN_REGISTRY.search(name) for name in common):
-        return []
-    return sorted(
-        name
-        for name in common
-        if not _MEANT_TWICE.fullmatch(name)
-        and not is_protobuf_symbol(name)
-        and _same_version(first.exports[name], second.exports[name], name)
-    )
-
-
-def _same_version(one: Sequence[str], other: Sequence[str], name: str) -> bool:
-    """A version's own name is exported too."""
-    return name not in one and (not one or not other or not set(one).isdisjoint(other))

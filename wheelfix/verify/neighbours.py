@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wheelfix.linking.distribution import Distribution
-from wheelfix.linking.environment import Image
+from wheelfix.linking.environment import Image, unhashed
 from wheelfix.linking.linkage import Linkage
 from wheelfix.platforms.base import Platform
 from wheelfix.verify.context import Context
@@ -25,6 +25,12 @@ def identity(platform: Platform, image: Image) -> str:
     """Two files that answer to one name are one library: the loader keeps the first."""
     names = [] if image.is_extension else platform.loaded_names(image)
     return platform.fold(next(iter(names), image.path))
+
+
+def former_name(image: Image) -> str:
+    """Without version, suffix, or the hash that a repair tool added."""
+    recorded = image.owner.manifest.vendored.get(image.member) if image.owner else None
+    return (recorded or unhashed(image.file_name)).split(".")[0].lower()
 
 
 def requires(one: Distribution | None, other: Distribution | None) -> bool:

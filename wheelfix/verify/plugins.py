@@ -23,7 +23,9 @@ _RUNTIME_SUPPORT = re.compile(r"_*(?:ITM_|Jv_|cuda|hip|register_|Py|mingw|[tua]s
 _OPENS_LIBRARIES = re.compile(r"dlm?open|LoadLibrary|LoadPackagedLibrary")
 _LISTS_FOLDERS = re.compile(r"(?:open|scan)dir|glob(?:64)?$|FindFirstFile|directory_iterator")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml", ".xml", ".ini", ".cfg", ".conf", "entry_points.txt")
+_IN_EVERY_LIBRARY = {"_init", "_fini", "_end", "_edata", "__bss_start"}
 _LARGEST_SETTINGS = 2**20
+_MOST_ENTRY_POINTS = 8
 
 
 def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
@@ -59,8 +61,8 @@ def _registering_call(linkage: Linkage, image: Image) -> str | None:
     if named := next(filter(_REGISTERS.search, calls), None):
         return named
     # A library that offers nothing can be there only for what its initialisers do.
-    offers = image.binary.exports.keys() - image.binary.weak_exports - {"_init", "_fini"}
-    if offers - {"_end", "_edata", "__bss_start"}:
+    offers = image.binary.exports.keys() - image.binary.weak_exports - _IN_EVERY_LIBRARY
+    if offers:
         return None
     at_hand = (call for call in calls if any(call in each.binary.exports for each in load.order))
     return next(at_hand, None)
@@ -108,7 +110,7 @@ def _named_by_settings(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[I
 
 
 def _named_by_binaries(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[Image]:
-    """A binary that opens libraries, and holds this one's name or lists its folder."""
+    """A binary that opens libraries, and names this one, its entry point or its folder."""
     waiting = list(plugins)
     for opener in sorted(linkage.environment.images, key=lambda image: image.file.size):
         imports = [each.name for each in opener.binary.imports]
@@ -118,10 +120,22 @@ def _named_by_binaries(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[I
         with opener.owner.files.mapped(opener.member) as data:
             for image in [each for each in waiting if each is not opener]:
                 folder = posixpath.basename(image.folder).encode()
-                named = data.find(_name(image)) >= 0 and _spelling(image).search(data)
+                named = data.find(_name(image)) >= 0 and bool(_spelling(image).search(data))
+                named = named or any(data.find(x) >= 0 for x in _entry_points(image, opener))
                 if named or (lists and image.folder != opener.folder and data.find(folder) >= 0):
                     waiting.remove(image)
     return (image for image in plugins if image not in waiting)
+
+
+def _entry_points(plugin: Image, opener: Image) -> list[bytes]:
+    """The C functions that the opener could look up, as it would hold their names."""
+    linked = {each.name for each in opener.binary.imports}
+    names = [
+        name
+        for name in plugin.binary.exports
+        if name[:1].isalpha() and name not in linked and name not in opener.binary.exports
+    ]
+    return [b"\0%b\0" % name.encode(errors="replace") for name in names[:_MOST_ENTRY_POINTS]]
 
 
 def _finding(linkage: Linkage, plugins: Sequence[Image], call: str) -> Finding:

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix.binary.edit import Edit
+from wheelfix.binary.pool import run_edits
+from wheelfix.binary.worker import Job
 from wheelfix.errors import WheelfixError
 from wheelfix.platforms.base import Link, Platform
 from wheelfix.verify.smoke.culprit import Culprit
@@ -108,13 +110,11 @@ def _edit(user: Native, library: Native, natives: Natives, platform: Platform) -
 
 @contextmanager
 def _edited(path: Path, native: Native, edit: Edit) -> Iterator[None]:
-    from wheelfix.binary.worker import apply_edit
-
     original = path.with_name(f"{path.name}.original")
     path.replace(original)
     try:
         binary = native.shipped.binary
-        apply_edit(binary.format, original, path, {binary.architecture: edit})
+        run_edits([Job(native.path, binary.format, original, path, {binary.architecture: edit})], 1)
         yield
     finally:
         original.replace(path)

@@ -1,0 +1,126 @@
+"""Strong symbols that two libraries of one lookup scope both define."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from wheelfix.findings import Finding
+from wheelfix.linking.environment import Image
+from wheelfix.linking.linkage import Linkage
+from wheelfix.linking.preloading import active_distributions, mentions
+from wheelfix.linking.protobuf import is_protobuf_symbol
+from wheelfix.text import describe_symbols, plural
+from wheelfix.verify.neighbours import former_name, identity
+
+_MEANT_TWICE = re.compile(
+    # What linkers add to every library.
+    r"_init|_fini|_edata|_{0,2}etext|_?_end(?:__)?|_?_bss_(?:start|end)(?:__)?|_f(?:bss|data|text)"
+    r"|__(?:start|stop)_\w+|(?:__)?data_start|main|MAIN__|Py(?:Init|ModExport)_\w+"
+    # Hooks that are there to be overridden.
+    r"|\w*xerbla\w*|_Z(?:n[wa]|d[la])\w+"
+    # The parts of a newer C++ runtime that a compiler for an old system links in.
+    r"|_Z(?:T[VISTC]|Thn?\d+_|Tv\w+?_|GV|GTt)?Z?N?[VK]*(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)\w+"
+    r"|__cxa_\w+|__gxx_\w+|_Unwind_\w+"
+)
+_MOST_BY_ACCIDENT = 8
+
+
+class _Clash(NamedTuple):
+    winner: Image
+    loser: Image
+    symbols: list[str]
+
+    @property
+    def is_same_code(self) -> bool:
+        """Two builds of one library, or a library that repeats a part of one that it needs."""
+        one, other = self.winner, self.loser
+        linked = (
+            one.binary.soname in other.binary.needed_names
+            or other.binary.soname in one.binary.needed_names
+        )
+        many = len(self.symbols) > _MOST_BY_ACCIDENT
+        return former_name(one) == former_name(other) or (linked and many)
+
+
+def clashes(linkage: Linkage, has_own_finding: Callable[[str], bool]) -> Iterator[Finding]:
+    """One finding for the wheel: clashes come in families, from one static library."""
+    found = [
+        _Clash(winner, loser, symbols)
+        for winner, loser in _pairs_in_one_scope(linkage)
+        if (symbols := _defined_by_both(winner, loser)) and not any(map(has_own_finding, symbols))
+    ]
+    if not found:
+        return
+    worst = max(found, key=lambda clash: (not clash.is_same_code, len(clash.symbols)))
+    winner, loser, symbols = worst
+    wheel = linkage.wheel
+    message = (
+        f"{winner.label_from(wheel)} and {loser.label_from(wheel)} load into one scope and both "
+        f"define {describe_symbols(sorted(symbols, key=len), 2)}. The first one's definition "
+        f"serves both{', which is harmless while the code is the same' * worst.is_same_code}."
+    )
+    if len(found) > 1:
+        message += f" So it is with {plural(len(found) - 1, 'more pair')} of libraries."
+    yield Finding(
+        "symbol-clash",
+        "note" if worst.is_same_code else "warning",
+        loser.member if loser.owner is wheel else winner.member,
+        message,
+        "Hide them: compile with -fvisibility=hidden, and link with -Wl,--exclude-libs,ALL",
+    )
+
+
+def _pairs_in_one_scope(linkage: Linkage) -> Iterator[tuple[Image, Image]]:
+    """Each pair once, in the order of lookup."""
+    everywhere = _global_scope(linkage)
+    pairs: dict[frozenset[Image], tuple[Image, Image]] = {}
+    for load in linkage.loads:
+        if load.root.binary.kind == "library":
+            ahead = [image for image in everywhere if image not in load.chains]
+            for pair in itertools.combinations([*ahead, *load.order], 2):
+                if linkage.wheel in (pair[0].owner, pair[1].owner):
+                    pairs.setdefault(frozenset(pair), pair)
+    return (
+        (winner, loser)
+        for winner, loser in pairs.values()
+        if identity(linkage.platform, winner) != identity(linkage.platform, loser)
+    )
+
+
+def _global_scope(linkage: Linkage) -> list[Image]:
+    """The libraries that Python code names beside RTLD_GLOBAL, with all that they need."""
+    environment = linkage.environment
+    if len(environment.images) < 2:
+        return []
+    roots = [
+        image
+        for active in active_distributions(environment, linkage.wheel)
+        for code in active.loader_code.values()
+        if "RTLD_GLOBAL" in code
+        for image in environment.images_of(active)
+        if image.binary.kind == "library" and not image.is_extension and mentions(code, image)
+    ]
+    loads = map(linkage.loader.load, dict.fromkeys(roots))
+    return list(dict.fromkeys(image for load in loads for image in load.order))
+
+
+def _defined_by_both(winner: Image, loser: Image) -> list[str]:
+    first, second = winner.binary, loser.binary
+    common = first.exports.keys() & second.exports.keys()
+    return sorted(
+        name
+        for name in common
+        if name not in first.weak_exports
+        and name not in second.weak_exports
+        and not _MEANT_TWICE.fullmatch(name)
+        and not is_protobuf_symbol(name)
+        and _same_version(first.exports[name], second.exports[name], name)
+    )
+
+
+def _same_version(one: Sequence[str], other: Sequence[str], name: str) -> bool:
+    """A version's own name is exported too."""
+    return name not in one and (not one or not other or not set(one).isdisjoint(other))
