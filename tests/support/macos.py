@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.tools import need, run
+from tests.support.wheels import make_wheel
 
 ON_MACOS = sys.platform == "darwin"
 UNIVERSAL = ("x86_64", "arm64")
@@ -194,3 +195,9 @@ def resigned_by_llvm(path, scratch):
     output.parent.mkdir(exist_ok=True)
     run(need("llvm-objcopy-19", "llvm-objcopy"), path, output)
     return output.read_bytes()
+
+
+def wheel(folder, files, *, name="pkg", tag="macosx_11_0_arm64", **options):
+    """A wheel of one package, into which `files` go by their paths inside it."""
+    members = {f"{name}/__init__.py": "", **{f"{name}/{k}": v for k, v in files.items()}}
+    return make_wheel(Path(folder, "dist"), name, members, f"cp310-abi3-{tag}", **options)

@@ -14,7 +14,7 @@ from wheelfix.errors import EditError
 
 # The time stamp that Apple's linker writes, and versions that any library satisfies.
 _NEW_DYLIB_FIELDS = struct.pack("<3I", 2, 0, 0)
-_EMPTY_SIGNATURE = Command(
+EMPTY_SIGNATURE = Command(
     macho.LC_CODE_SIGNATURE, struct.pack("<4I", macho.LC_CODE_SIGNATURE, 16, 0, 0)
 )
 # Only these run without a signature.
@@ -40,7 +40,7 @@ def rewrite(header: Header, edit: Edit) -> Rewritten:
     if identity and edit.soname is not None:
         commands[commands.index(identity)] = _renamed(identity, edit.soname, header)
 
-    signed = commands if header.find(macho.LC_CODE_SIGNATURE) else [*commands, _EMPTY_SIGNATURE]
+    signed = commands if header.find(macho.LC_CODE_SIGNATURE) else [*commands, EMPTY_SIGNATURE]
     choices = [signed, _essentials(signed)]
     if header.architecture in _INTEL:
         choices += [commands, _essentials(commands)]
@@ -77,7 +77,7 @@ def _loads(header: Header, edit: Edit) -> tuple[list[Command], dict[int, int]]:
     places: dict[str | None, int] = {name: place for place, name in enumerate(loads, 1)}
     ordinals = {place: places.get(name, FLAT_LOOKUP) for place, name in enumerate(names, 1)}
     commands = [
-        command or _with_path(macho.LC_LOAD_DYLIB, _NEW_DYLIB_FIELDS, name, header)
+        command or dylib_command(macho.LC_LOAD_DYLIB, name, header)
         for name, command in loads.items()
     ]
     return commands, {before: after for before, after in ordinals.items() if before != after}
@@ -93,6 +93,10 @@ def _replace(commands: list[Command], kinds: tuple[int, ...], new: list[Command]
     is_signed_last = bool(others) and others[-1].kind == macho.LC_CODE_SIGNATURE
     place = places[0] if places else len(others) - is_signed_last
     return [*others[:place], *new, *others[place:]]
+
+
+def dylib_command(kind: int, path: str, header: Header) -> Command:
+    return _with_path(kind, _NEW_DYLIB_FIELDS, path, header)
 
 
 def _renamed(command: Command, path: str, header: Header) -> Command:

@@ -15,12 +15,11 @@ from typing import BinaryIO
 from wheelfix.binary import mapped_file
 from wheelfix.binary.edit import Edit
 from wheelfix.binary.macho import header as macho
-from wheelfix.binary.macho import linkedit
 from wheelfix.binary.macho.commands import no_room, rewrite
 from wheelfix.binary.macho.header import Header, Slice, align
 from wheelfix.binary.macho.ordinals import renumber
 from wheelfix.binary.macho.reader import MachOBinary, read, read_headers, read_slice
-from wheelfix.binary.macho.signature import AdHocSignature, signed_identifier
+from wheelfix.binary.macho.signature import sign, signed_identifier
 from wheelfix.binary.model import Buffer, Import
 from wheelfix.errors import EditError, MalformedBinaryError
 
@@ -88,7 +87,7 @@ def _edit_slice(image: bytearray, binary: MachOBinary, edit: Edit) -> None:
     struct.pack_into("<2I", image, 16, len(planned.commands), len(commands))
     commands = commands.ljust(header.commands_end - header.commands_start, b"\0")
     image[header.commands_start : header.commands_start + len(commands)] = commands
-    _sign(image, identifier, binary)
+    sign(image, _header(image), identifier, binary.minimum_os)
 
 
 def _header(image: bytearray) -> Header:
@@ -101,24 +100,6 @@ def _header(image: bytearray) -> Header:
 def _identifier(install_name: str | None) -> bytes:
     """Never the file's name: that is a temporary one, and equal inputs must give equal bytes."""
     return macho.encode((install_name or "").rpartition("/")[2] or "a.out")
-
-
-def _sign(image: bytearray, identifier: bytes, binary: MachOBinary) -> None:
-    header = _header(image)
-    command = header.find(macho.LC_CODE_SIGNATURE)
-    if command is None:
-        return
-    segment = linkedit.last_segment(image, header)
-    end = segment.offset + segment.size
-    old_start, old_size = command.numbers(2)
-    if old_size and segment.offset <= old_start <= end:
-        end = old_start
-    start = align(end, 16)
-    signature = AdHocSignature(identifier, start, binary.minimum_os)
-    image[end:] = bytes(start - end)
-    linkedit.set_end(image, header, segment, start + signature.size)
-    linkedit.set_fields(image, command, 0, start, signature.size)
-    image += signature.to_bytes(image, header)
 
 
 def _check(

@@ -32,7 +32,12 @@ _PLATFORMS = {
     11: "visionOS",
     12: "the visionOS simulator",
 }
-_VERSION_MIN_COMMANDS = {0x24: "macOS", 0x25: "iOS", 0x2F: "tvOS", 0x30: "watchOS"}
+_VERSION_MIN_COMMANDS = {
+    macho.LC_VERSION_MIN_MACOSX: "macOS",
+    0x25: "iOS",
+    0x2F: "tvOS",
+    0x30: "watchOS",
+}
 _INITIALISER_SECTION_TYPES = (0x09, 0x16)
 _ROUTINES_COMMANDS = (0x11, 0x1A)
 

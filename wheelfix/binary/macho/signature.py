@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from wheelfix.binary.macho import linkedit
 from wheelfix.binary.macho.header import LC_CODE_SIGNATURE, MH_EXECUTE, Header, align
 from wheelfix.binary.model import Buffer
 
@@ -98,7 +99,27 @@ def _hash_pages(data: Buffer, start: int, length: int, hash_type: int, page_bits
     )
 
 
-class AdHocSignature:
+def sign(
+    image: bytearray, header: Header, identifier: bytes, minimum_os: tuple[int, ...] | None
+) -> None:
+    """Replace the signature of one slice, or fill it in. One with no command for it stays as is."""
+    command = header.find(LC_CODE_SIGNATURE)
+    if command is None:
+        return
+    segment = linkedit.last_segment(image, header)
+    end = segment.offset + segment.size
+    old_start, old_size = command.numbers(2)
+    if old_size and segment.offset <= old_start <= end:
+        end = old_start
+    start = align(end, 16)
+    signature = _AdHocSignature(identifier, start, minimum_os)
+    image[end:] = bytes(start - end)
+    linkedit.set_end(image, header, segment, start + signature.size)
+    linkedit.set_fields(image, command, 0, start, signature.size)
+    image += signature.to_bytes(image, header)
+
+
+class _AdHocSignature:
     """The signature of `limit` bytes. Its size must go into the header before that is hashed."""
 
     def __init__(self, identifier: bytes, limit: int, minimum_os: tuple[int, ...] | None) -> None:

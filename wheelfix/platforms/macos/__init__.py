@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 
 from wheelfix.binary.edit import Edit
+from wheelfix.binary.macho.header import LIBSYSTEM
 from wheelfix.binary.macho.reader import MachOBinary
 from wheelfix.binary.model import Binary, Format
 from wheelfix.errors import InputError, WheelfixError
@@ -24,7 +25,7 @@ from wheelfix.platforms.base import (
     sibling_preloads,
 )
 from wheelfix.platforms.macos import checks, search, system, tags
-from wheelfix.platforms.macos.relink import Relinker
+from wheelfix.platforms.macos.relink import Relinker, aliases
 from wheelfix.platforms.options import PlatformOptions
 from wheelfix.text import listing
 from wheelfix.wheel.layout import locate
@@ -37,7 +38,7 @@ class MacosPlatform:
     name = "macos"
     format: Format = "macho"
     flat_namespace = False
-    always_loaded = frozenset({system.LIBSYSTEM})
+    always_loaded = frozenset({LIBSYSTEM})
     shims_scripts = True
     excludes_by_substring = True
 
@@ -142,8 +143,9 @@ class MacosPlatform:
 
     def vendored_name(self, source: Placed, digest: str, brevity: int = 0) -> str:
         stem, dot, rest = source.file_name.partition(".")
-        unique = f"{stem.removesuffix(f'-{digest[:8]}')}-{digest[:8]}"
-        return (f"{unique}{dot}{rest}", f"{unique[:-9][:8]}-{digest[:8]}", digest[:8])[brevity]
+        mark = digest[:8]
+        stem = stem.removesuffix(f"-{mark}")
+        return (f"{stem}-{mark}{dot}{rest}", f"{stem[:8]}-{mark}", mark)[brevity]
 
     def fits(self, binary: Shipped) -> bool:
         return not self._relinker(binary).best_edit()[1]
@@ -160,7 +162,7 @@ class MacosPlatform:
     def extra_files(
         self, binaries: Sequence[Shipped], members: Collection[str], read: Callable[[str], bytes]
     ) -> Mapping[str, bytes | Path]:
-        return {}
+        return aliases(binaries, members)
 
 
 def _asked_tag(plat: str | None) -> tags.Tag | None:

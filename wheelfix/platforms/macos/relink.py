@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from wheelfix.binary.edit import Edit, Load
+from wheelfix.binary.macho.alias import make_alias
 from wheelfix.binary.macho.commands import no_room, rewrite
 from wheelfix.errors import WheelfixError
 from wheelfix.platforms.base import Link, Placed, Shipped
@@ -83,7 +84,7 @@ class Relinker:
     def _spell(self, link: Link, style: Style, known: dict[Link, str]) -> tuple[str, str | None]:
         """The name to load a library by, and the folder that an rpath must lead to for that."""
         target = link.target
-        if target is None:
+        if target is None or link.place not in ("inside", "vendored", "sibling"):
             return self._spell_absent(link)
         if link.added:
             self._refuse_unlinkable(target)
@@ -157,3 +158,20 @@ def _rpath_tail(target: Placed) -> str:
     """What follows `@rpath/`: as in the install name where that is true, as for a framework."""
     prefix, _, tail = (target.binary.soname or "").partition("/")
     return tail if prefix == RPATH and target.path.endswith(f"/{tail}") else target.file_name
+
+
+def aliases(binaries: Sequence[Shipped], members: Collection[str]) -> dict[str, bytes]:
+    """A stand-in for each copy of a library, so that either name loads the one original."""
+    # A program that is linked to the alias would record its name, not the library's.
+    for_linking = any(member.endswith((".h", ".hpp", ".cmake", ".pc")) for member in members)
+    copies: dict[tuple[str, str, str], list[Shipped]] = {}
+    for each in binaries:
+        if each.copy_of and each.binary.soname and (each.source or not for_linking):
+            copies.setdefault((each.member, each.file_name, each.copy_of.file_name), []).append(
+                each
+            )
+    return {
+        member: make_alias(name, original, [macho(each) for each in slices])
+        for (member, name, original), slices in copies.items()
+        if all(each.binary.architecture in ("x86_64", "arm64") for each in slices)
+    }

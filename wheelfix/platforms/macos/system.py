@@ -8,10 +8,10 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
+from wheelfix.binary.macho.header import LIBSYSTEM
 from wheelfix.binary.macho.reader import MachOBinary
 from wheelfix.platforms.base import Placed
 
-LIBSYSTEM = "/usr/lib/libSystem.B.dylib"
 PYTHON = re.compile(
     r"(.*/)?(lib(python\d[\d.]*[a-z]*|pypy[\d.]*-c)\.dylib"
     r"|(?P<framework>Python[3T]?)\.framework/(Versions/[^/]+/)?(?P=framework))"
