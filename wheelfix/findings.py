@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
+
+from wheelfix.errors import InputError
+from wheelfix.text import did_you_mean
 
 Severity = Literal["error", "warning", "note"]
 SmokeStatus = Literal["passed", "failed", "skipped"]
@@ -96,3 +100,24 @@ def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Drop repeats and sort by severity, keeping the order of discovery within one."""
     unique = dict.fromkeys(findings)
     return tuple(sorted(unique, key=lambda finding: SEVERITIES.index(finding.severity)))
+
+
+def mildest(*severities: Severity) -> Severity:
+    return max(severities, key=SEVERITIES.index)
+
+
+def check_ignore_rules(rules: Iterable[str]) -> None:
+    for rule in rules:
+        code = rule.partition(":")[0]
+        if code not in CODES:
+            fix = did_you_mean(code, CODES) or "`wheelfix explain` lists the codes."
+            raise InputError(f"Cannot ignore {code!r}: there is no such finding code.", fix)
+
+
+def is_ignored(finding: Finding, rules: Iterable[str]) -> bool:
+    """A rule is `CODE`, or `CODE:GLOB` for the file's path in the wheel or its base name."""
+    names = (finding.file, finding.file.rpartition("/")[2])
+    return any(
+        code == finding.code and any(fnmatchcase(name, pattern or "*") for name in names)
+        for code, _, pattern in (rule.partition(":") for rule in rules)
+    )

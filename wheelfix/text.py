@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 import re
+import shlex
 from collections.abc import Iterable
 
 from wheelfix.errors import InputError
@@ -42,12 +42,19 @@ def listing(items: Iterable[str], shown: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def quote(word: str) -> str:
+    """A word as it must be written in a command that is to be pasted."""
+    return shlex.quote(word)
+
+
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, or ""."""
+    import difflib
+
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f"Did you mean {nearest[0]}?" if nearest else ""
 

@@ -1,1 +1,75 @@
-"""The command line: arguments, exit status and output."""
+"""The command line. Only the chosen command's module is imported, so that starting is quick.
+
+Each command is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+
+from wheelfix import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+COMMANDS = {
+    "build": "build recipes into repaired, verified wheels",
+    "repair": "vendor libraries, mend links and set the true tag",
+    "verify": "find what will break on a user's machine",
+    "show": "print what repair would do",
+    "slim": "remove the code for other GPUs",
+    "doctor": "explain a broken installation, or an error message",
+    "init": "set a project up for wheelfix and cibuildwheel",
+    "env": "prepare the toolchain for a build that another tool runs",
+    "explain": "say what a finding code means, and its cure",
+}
+
+
+def _add_common_arguments(parser: argparse.ArgumentParser, *, with_defaults: bool) -> None:
+    # A subcommand's default would overwrite what was given before the subcommand.
+    default = 0 if with_defaults else argparse.SUPPRESS
+    for flags, action, text in (
+        (("-v", "--verbose"), "count", "say more"),
+        (("-q", "--quiet"), "store_true", "print only warnings and errors"),
+        (("--json",), "store_true", "print the result as JSON"),
+        (("--debug",), "store_true", "show the traceback of an error"),
+    ):
+        parser.add_argument(*flags, action=action, default=default, help=text)
+    parser.add_argument("-V", "--version", action="version", version=f"wheelfix {__version__}")
+
+
+def make_parser(command: str | None) -> argparse.ArgumentParser:
+    """The parser, with the arguments of one command."""
+    parser = argparse.ArgumentParser(
+        prog="wheelfix",
+        description="Build, repair and verify Python wheels that hold native code.",
+        allow_abbrev=False,
+    )
+    _add_common_arguments(parser, with_defaults=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if name == command:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(subparser)
+            _add_common_arguments(subparser, with_defaults=False)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = make_parser(next((word for word in words if not word.startswith("-")), None))
+    arguments = parser.parse_args(words)
+    if arguments.command is None:
+        parser.print_help()
+        return 0
+    from wheelfix.cli.guard import run_guarded
+
+    return run_guarded(arguments)

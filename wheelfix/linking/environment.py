@@ -104,7 +104,8 @@ class Environment:
         self.images: list[Image] = []
         self._by_path: dict[str, Image | None] = {}
         self._by_name: dict[str, list[Image]] = defaultdict(list)
-        self._foreign: dict[str, Image] = {}
+        self.foreign_images: list[Image] = []
+        """The set's binaries that this architecture cannot load."""
         for owner in distributions:
             for member, native in owner.natives.items():
                 self._add(owner, member, native)
@@ -115,8 +116,7 @@ class Environment:
         binary = self._slice(native)
         if binary is None:
             if native.slices and native.slices[0].kind != "other":
-                image = Image(path, native.slices[0], native, owner, member)
-                self._foreign.setdefault(fold(image.file_name), image)
+                self.foreign_images.append(Image(path, native.slices[0], native, owner, member))
             return
         image = Image(path, binary, native, owner, member)
         self.images.append(image)
@@ -178,7 +178,9 @@ class Environment:
 
     def foreign(self, needed: str) -> Image | None:
         """A binary of that name in the set that is for another architecture."""
-        return self._foreign.get(self.platform.fold(base_name(needed)))
+        fold = self.platform.fold
+        named = (e for e in self.foreign_images if fold(e.file_name) == fold(base_name(needed)))
+        return next(named, None)
 
     @cached_property
     def folders(self) -> frozenset[str]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+from wheelfix.binary.model import Import
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Image
 from wheelfix.linking.loader import Dependency, Load, Loader
-from wheelfix.linking.symbols import Binder, Unbound
+from wheelfix.linking.preloading import shares_globally
+from wheelfix.linking.protobuf import is_protobuf_library, is_protobuf_symbol
+from wheelfix.linking.symbols import Binder, Unbound, definers
 from wheelfix.platforms.base import Link, Shipped
 
 
@@ -59,13 +62,44 @@ class Linkage:
             for dependency in load.dependencies[image]:
                 yield load, dependency
 
-    def unbound(self, image: Image) -> dict[Unbound, Load]:
+    def closure(self, image: Image, follow: Callable[[Image], bool]) -> list[Image]:
+        """The image, then what it loads through images that `follow` accepts, breadth first."""
+        found = [image]
+        for each in found:
+            loaded = dict.fromkeys(d.image for _, d in self.dependencies(each) if d.image)
+            found += [other for other in loaded if follow(other) and other not in found]
+        return found
+
+    def faulty_imports(self, image: Image) -> dict[Unbound, Load]:
         """The imports that stay undefined in some load, each with the first such load."""
         found: dict[Unbound, Load] = {}
         for load in self.loads_of[image]:
-            for each in self._binder.unbound(load, image):
-                found.setdefault(each, load)
+            unbound = self._binder.unbound(load, image)
+            flat = [each.symbol for each in unbound if not each.expected_in]
+            excused = {
+                symbol
+                for library, symbols in definers(flat, self.environment.images).items()
+                if self._is_there_before(library, load.root)
+                for symbol in symbols
+            }
+            for each in unbound:
+                if each.symbol not in excused:
+                    found.setdefault(each, load)
         return found
+
+    def _is_there_before(self, definer: Image, root: Image) -> bool:
+        """Whether its symbols are in the global scope by the time that `root` is loaded."""
+        hosts = [load.root for load in self.loads_of.get(definer, ())] or [definer]
+        if not _is_entry(root) and all(host.binary.kind == "executable" for host in hosts):
+            return True
+        return any(shares_globally(self.environment, root, each) for each in {definer, *hosts})
+
+    def likely_mismatch(self, image: Image, symbols: Sequence[Import]) -> Image | None:
+        """The protobuf that the image loads, if that is where the symbols should have been."""
+        if not any(is_protobuf_symbol(symbol.name) for symbol in symbols):
+            return None
+        scope = (each for load in self.loads_of[image] for each in load.order if each is not image)
+        return next((each for each in scope if is_protobuf_library(each.file_name)), None)
 
     @cached_property
     def shipped(self) -> list[Shipped]:

@@ -133,6 +133,7 @@ class Loader:
             for pattern in self.exclude
             for spelling in (name, base_name(name))
             if fnmatchcase(fold(spelling), fold(pattern))
+            or (self.platform.excludes_by_substring and pattern in spelling)
         }
         self.used_excludes |= matched
         return bool(matched)

@@ -73,7 +73,7 @@ class Binder:
             if symbol.weak:
                 continue
             if symbol.library is None:
-                if not self._is_from_host_program(symbol.name):
+                if not self._is_from_host_program(image, symbol.name):
                     remainder.append(Unbound(symbol, None))
             elif (library := direct.get(fold(symbol.library))) and not self._reaches(
                 load, library, symbol, set()
@@ -81,9 +81,11 @@ class Binder:
                 remainder.append(Unbound(symbol, library))
         return remainder
 
-    def _is_from_host_program(self, name: str) -> bool:
-        return bool(_PYTHON_API.match(name)) or any(
-            fnmatchcase(name, pattern) for pattern in self._host_symbols
+    def _is_from_host_program(self, user: Image, name: str) -> bool:
+        return (
+            bool(_PYTHON_API.match(name))
+            or self._platform.is_supplied(user.binary, name)
+            or any(fnmatchcase(name, pattern) for pattern in self._host_symbols)
         )
 
     def _reaches(

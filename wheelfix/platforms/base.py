@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from wheelfix.binary.edit import Edit
 from wheelfix.binary.model import Binary, Format
-from wheelfix.findings import Finding
+from wheelfix.findings import Finding, Severity
 from wheelfix.wheel.layout import locate
 
 PREFIX = "/<environment>"
@@ -97,6 +97,8 @@ class Link:
     """The export that the user named to force the load with."""
     expected_folder: str | None = None
     """Where a `declared` library will be, if that is known."""
+    brings: tuple[Placed, ...] = ()
+    """For a sibling: the set's libraries that the target loads in turn, the deepest first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,17 @@ class Shipped(Placed):
     is_extension: bool = False
     is_forced: bool = False
     """Another binary is being made to load it."""
+    copy_of: Placed | None = None
+    """The identical library beside it that every link is led to instead."""
+
+
+class Absence(NamedTuple):
+    """What it means that no wheel ships a library which only some machines have."""
+
+    severity: Severity
+    """The worst that `verify` makes of it. `repair` goes on without one that is only a note."""
+    reason: str
+    fix: str = ""
 
 
 class TagChoice(NamedTuple):
@@ -137,6 +150,7 @@ class Platform(Protocol):
     """The rules for one wheel. Made as `cls(name: WheelName, binaries, options)`.
 
     `binaries` are the wheel's own in this format. They decide where the tag is `any`.
+    A platform inherits from this class, for the few members that have a default.
     """
 
     name: str
@@ -150,6 +164,8 @@ class Platform(Protocol):
     """System libraries that a Python process has before it imports anything."""
     shims_scripts: bool
     """A program in `scripts` that needs the wheel's libraries moves behind a Python stub."""
+    excludes_by_substring: bool = False
+    """An `--exclude` without wildcards matches any part of a library's path."""
 
     def fold(self, text: str) -> str:
         """The form in which the loader compares names and paths."""
@@ -160,6 +176,10 @@ class Platform(Protocol):
     def supplier(self, name: str) -> Supplier | None:
         """Who supplies a needed library on a user's machine; None when a wheel has to."""
 
+    def absence(self, name: str) -> Absence | None:
+        """None for a library that no machine can be expected to have."""
+        return None
+
     def search(self, name: str, chain: Sequence[Placed], paths: SearchPaths) -> Iterator[str]:
         """The files to try, in order. `chain` runs from the root to the binary that asks."""
 
@@ -168,6 +188,10 @@ class Platform(Protocol):
 
     def system_definers(self, symbol: str) -> Sequence[str]:
         """The system libraries and drivers that define a symbol, for flat lookups."""
+
+    def is_supplied(self, binary: Binary, symbol: str) -> bool:
+        """Whether a flat lookup is met by a program or library whose symbols we cannot list."""
+        return False
 
     def host_paths(self) -> SearchPaths:
         """Where this machine keeps libraries for this platform. `verify` never asks."""
@@ -184,8 +208,16 @@ class Platform(Protocol):
     def vendor_folder(self, members: Collection[str], extensions: Collection[str]) -> str:
         """The folder in the wheel that vendored libraries go into."""
 
-    def vendored_name(self, source: Placed, digest: str) -> str:
-        """A unique file name. `source` is the real file; `digest` covers its dependencies too."""
+    def vendored_name(self, source: Placed, digest: str, brevity: int = 0) -> str:
+        """A unique name for a real file. A `brevity` of 1 or 2 asks for a shorter one."""
+
+    def fits(self, binary: Shipped) -> bool:
+        """Whether the file has room for the edit that `relink` would plan."""
+        return True
+
+    def copies(self, binaries: Sequence[Shipped]) -> Mapping[str, str]:
+        """New members, each with the member whose final bytes it gets."""
+        return {}
 
     def relink(self, binary: Shipped) -> Edit:
         """The edit that makes every link hold. Empty when they all do, and nothing is unsafe."""
@@ -202,10 +234,12 @@ class Platform(Protocol):
 def sibling_preloads(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
     """Preload each sibling's library, as a relative search path fails in a split install."""
     pairs = [
-        (binary.member, layout.in_site(link.target.path))
+        (binary.member, layout.in_site(library.path))
         for binary in binaries
         for link in binary.links
         if link.place == "sibling" and link.target and binary.binary.kind == "library"
+        for library in (*link.brings, link.target)
+        if is_within(library.path, layout.site)
     ]
     return Bootstrap(
         users=tuple(dict.fromkeys(member for member, _ in pairs)),

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelfix.errors import InputError
+from wheelfix.findings import check_ignore_rules
 from wheelfix.platforms.options import PlatformOptions
+from wheelfix.text import listing
+
+PATCHERS = ("auto", "lief", "patchelf", "none")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,3 +42,11 @@ class RepairOptions(PlatformOptions):
     max_size: str | int | None = None
     smoke_code: str | None = None
     ignore: Sequence[str] = ()
+
+    def check(self) -> None:
+        check_ignore_rules(self.ignore)
+        folder = self.lib_sdir or ""
+        if re.search(r'[<>:"/\\|?*$\x00-\x1f]|[. ]$', folder):
+            raise InputError(f"-L {folder!r} cannot be part of a folder's name.", "Try -L .libs")
+        if self.patcher not in PATCHERS:
+            raise InputError(f"{self.patcher!r} is no patcher.", f"Choose {listing(PATCHERS, 9)}.")

@@ -56,6 +56,7 @@ class ElfBinary(Binary):
     x86_level: int = 1
     os_abi: int = 0
     segments: tuple[Segment, ...] = ()
+    header: bytes = b""
 
     @property
     def has_debug_information(self) -> bool:
@@ -104,6 +105,7 @@ def read(data: Buffer) -> tuple[ElfBinary]:
         x86_level=_x86_level(elf) if architecture == "x86_64" else 1,
         os_abi=elf.os_abi,
         segments=tuple(elf.segments),
+        header=bytes(data[:64]),
     )
     return (binary,)
 

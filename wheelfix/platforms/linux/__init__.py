@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 
 from wheelfix.binary.edit import Edit
+from wheelfix.binary.elf.alias import make_alias
 from wheelfix.binary.elf.reader import ElfBinary
 from wheelfix.binary.model import Binary, Format
 from wheelfix.errors import InputError, WheelfixError
@@ -15,6 +16,7 @@ from wheelfix.findings import Finding
 from wheelfix.platforms.base import (
     Bootstrap,
     Placed,
+    Platform,
     SearchPaths,
     Shipped,
     Supplier,
@@ -32,7 +34,7 @@ _SYSV_AND_GNU = (0, 3)
 _FIRST_ANDROID_WITH_RUNPATH = (24,)
 
 
-class LinuxPlatform:
+class LinuxPlatform(Platform):
     name = "linux"
     format: Format = "elf"
     flat_namespace = True
@@ -126,6 +128,11 @@ class LinuxPlatform:
             yield from checks.check_libpython(binaries)
 
     def choose_tags(self, binaries: Sequence[Shipped]) -> TagChoice:
+        for each in (each for each in binaries if ".data/purelib/" in each.member):
+            raise WheelfixError(
+                f"{each.member} is native code in purelib, which may be far from platlib.",
+                "Put it in platlib. With setuptools, make has_ext_modules() return True.",
+            )
         if self._family == "android":
             return TagChoice(self._wheel.platform_tags)
         if (self._options.plat or "").startswith("linux_"):
@@ -147,7 +154,7 @@ class LinuxPlatform:
     def vendor_folder(self, members: Collection[str], extensions: Collection[str]) -> str:
         return self._wheel.distribution + (self._options.lib_sdir or ".libs")
 
-    def vendored_name(self, source: Placed, digest: str) -> str:
+    def vendored_name(self, source: Placed, digest: str, brevity: int = 0) -> str:
         stem, dot, rest = source.file_name.partition(".")
         suffix = f"-{digest[:8]}"
         return f"{stem.removesuffix(suffix)}{suffix}{dot}{rest}"
@@ -174,7 +181,13 @@ class LinuxPlatform:
     def extra_files(
         self, binaries: Sequence[Shipped], members: Collection[str], read: Callable[[str], bytes]
     ) -> Mapping[str, bytes | Path]:
-        return {}
+        # A linker cannot see through an alias, and Android does not load one.
+        for_linking = any(member.endswith((".h", ".hpp", ".cmake", ".pc")) for member in members)
+        return {
+            each.member: make_alias(each.file_name, each.copy_of.file_name, tags.elf(each))
+            for each in binaries
+            if each.copy_of and self._family != "android" and (each.source or not for_linking)
+        }
 
 
 def _family(named: Sequence[Family | None], binaries: Sequence[Binary]) -> Family:

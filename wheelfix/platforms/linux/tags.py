@@ -13,6 +13,8 @@ from wheelfix.platforms.linux import system
 from wheelfix.platforms.linux.policy import Family, Policy, parse_tag, policies, policy_for
 from wheelfix.text import describe_symbol, listing
 
+Versions = dict[tuple[str, str], str | None]
+
 _INTERPRETER_QUIRKS = {
     "PyFPE_": "which only a Python built with --with-fpectl has",
     "PyUnicodeUCS2_": "which only a narrow-Unicode Python has",
@@ -36,8 +38,8 @@ def elf(shipped: Shipped) -> ElfBinary:
 
 class TagJudge:
     def __init__(self, binaries: Sequence[Shipped]) -> None:
-        self._binaries = binaries
-        self._unversioned = [
+        self._versions = {shipped: _bound_versions(shipped) for shipped in binaries}
+        unversioned = [
             (shipped, symbol.name)
             for shipped in binaries
             for symbol in shipped.binary.imports
@@ -45,7 +47,7 @@ class TagJudge:
         ]
         self._quirks = [
             Obstacle(shipped.member, f"uses {name}, {why}")
-            for shipped, name in self._unversioned
+            for shipped, name in unversioned
             for prefix, why in _INTERPRETER_QUIRKS.items()
             if name.startswith(prefix)
         ]
@@ -53,9 +55,9 @@ class TagJudge:
     def obstacles(self, policy: Policy) -> list[Obstacle]:
         """What breaks the policy, the greatest obstacle first."""
         found = [*self._quirks]
-        for shipped in self._binaries:
+        for shipped, versions in self._versions.items():
             used = {link.name for link in shipped.links if link.place == "system"}
-            found += _outside_policy(shipped, used, policy)
+            found += _outside_policy(shipped, used, versions, policy)
             for library in used.intersection(policy.forbidden):
                 found += [
                     Obstacle(shipped.member, f"uses {each.name}, which not every {library} exports")
@@ -69,16 +71,30 @@ class TagJudge:
         return policy is not None and not self.obstacles(policy)
 
 
-def _outside_policy(shipped: Shipped, used: set[str], policy: Policy) -> Iterator[Obstacle]:
+def _bound_versions(shipped: Shipped) -> Versions:
+    """Each (library, version) that it needs, with the first symbol that is the reason."""
+    imports = shipped.binary.imports[::-1]
+    found: Versions = dict.fromkeys(elf(shipped).needed_versions)
+    found.update({(e.library, e.version): e.name for e in imports if e.library and e.version})
+    for link in shipped.links:
+        if link.added and link.place == "system" and link.target:
+            exports = link.target.binary.exports
+            found.update(
+                {(link.name, v): e.name for e in imports for v in exports.get(e.name, ())[:1]}
+            )
+    return found
+
+
+def _outside_policy(
+    shipped: Shipped, used: set[str], versions: Versions, policy: Policy
+) -> Iterator[Obstacle]:
     for library in used - policy.libraries:
         if not system.DYNAMIC_LOADER.fullmatch(library) and not system.MUSL_LIBC.fullmatch(library):
             yield Obstacle(shipped.member, f"needs {library}")
-    for library, version in elf(shipped).needed_versions:
+    for (library, version), symbol in versions.items():
         rank = tuple(map(int, re.findall(r"\d+", version)))
         private_to_loader = not rank and system.DYNAMIC_LOADER.fullmatch(library)
         if library in used and not private_to_loader and not policy.allows(version):
-            symbols = (each.name for each in shipped.binary.imports if each.version == version)
-            symbol = next(symbols, None)
             what = f"uses {describe_symbol(symbol)} of" if symbol else "needs"
             is_glibc = version.startswith("GLIBC_")
             yield Obstacle(shipped.member, f"{what} {version}", (is_glibc, *rank))

@@ -1,0 +1,112 @@
+"""Comparing an edited ELF file with the plan, by a reader that shares nothing with the editors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from wheelfix.binary import mapped_file
+from wheelfix.binary.edit import Edit
+from wheelfix.binary.elf import reader
+from wheelfix.binary.elf.reader import ElfBinary
+from wheelfix.binary.elf.structure import PT_DYNAMIC, PT_LOAD, PT_PHDR
+from wheelfix.binary.model import Buffer
+from wheelfix.errors import EditError
+
+SMALL_PAGE = 0x1000
+_LARGEST_PAGES = {"aarch64": 0x10000, "ppc64": 0x10000, "ppc64le": 0x10000, "loongarch64": 0x10000}
+_UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", "__nv_relfatbin", ".hip_fatbin")
+_PIECE = 2**22
+
+
+def page_size(binary: ElfBinary) -> int:
+    """The largest page that the file works with today, and so must work with afterwards."""
+    alignments = [each.alignment for each in binary.segments if each.type == PT_LOAD]
+    largest = _LARGEST_PAGES.get(binary.architecture, SMALL_PAGE)
+    return max(SMALL_PAGE, min([largest, *alignments]))
+
+
+def check(source: Path, output: Path, before: ElfBinary, change: Edit) -> None:
+    with mapped_file(source) as old, mapped_file(output) as new:
+        (after,) = reader.read(new)
+        fault = next(_faults(before, after, change), None)
+        fault = fault or next(_changed_sections(old, before, new, after), None)
+    if fault:
+        raise EditError(f"in its output {fault}")
+
+
+def _faults(before: ElfBinary, after: ElfBinary, change: Edit) -> Iterator[str]:
+    def renamed(name: str | None) -> str | None:
+        return name and change.rename.get(name, name)
+
+    paths = before.search_paths if change.search_paths is None else change.search_paths
+    is_runpath = before.has_runpath if change.search_paths is None else change.as_runpath
+    expectations = {
+        "the kind of file": (after.kind, before.kind),
+        "the SONAME": (after.soname, change.soname or before.soname),
+        "the needed list": (after.needed_names, change.needed_after(before)),
+        "the search path": (after.search_paths, paths),
+        "the kind of search path": (bool(paths) and after.has_runpath, bool(paths) and is_runpath),
+        "the list of needed versions": (
+            set(after.needed_versions),
+            {(renamed(library), version) for library, version in before.needed_versions},
+        ),
+        "the list of imports": (
+            set(after.imports),
+            {each._replace(library=renamed(each.library)) for each in before.imports},
+        ),
+        "the list of exports": (after.exports.keys(), before.exports.keys()),
+        "the interpreter": (after.interpreter, before.interpreter),
+        "the stack's permission": (after.executable_stack, before.executable_stack),
+    }
+    yield from (f"{what} is wrong" for what, (got, want) in expectations.items() if got != want)
+    if any(
+        got != (want := before.exports[name]) and sorted(got) != sorted(want)
+        for name, got in after.exports.items()
+    ):
+        yield "a symbol's version is wrong"
+    page = page_size(before)
+    if not any(_layout_faults(before, page)):
+        yield from _layout_faults(after, page)
+    if after.has_debug_information and _code_address(after) != _code_address(before):
+        yield "the code has moved from under its debug information"
+
+
+def _code_address(binary: ElfBinary) -> int | None:
+    return next((each.address for each in binary.sections if each.name == ".text"), None)
+
+
+def _layout_faults(binary: ElfBinary, page: int) -> Iterator[str]:
+    loads = [each for each in binary.segments if each.type == PT_LOAD and each.memory_size]
+    if any((each.address - each.offset) % page for each in loads):
+        yield "a segment is misaligned"
+    for lower, upper in pairwise(loads):
+        if (lower.address + lower.memory_size - 1) // page >= upper.address // page:
+            yield f"two segments share a {page // 1024}K page"
+    for table in (each for each in binary.segments if each.type in (PT_DYNAMIC, PT_PHDR)):
+        if not any(
+            load.offset <= table.offset <= load.offset + load.file_size - table.file_size
+            and table.address - table.offset == load.address - load.offset
+            for load in loads
+        ):
+            yield "one of the loader's tables is not mapped"
+
+
+def _changed_sections(
+    old: Buffer, before: ElfBinary, new: Buffer, after: ElfBinary
+) -> Iterator[str]:
+    moved = {section.name: section for section in after.sections}
+    for was in (section for section in before.sections if section.name in _UNTOUCHED_SECTIONS):
+        now = moved.get(was.name)
+        pieces = ((start, min(start + _PIECE, was.size)) for start in range(0, was.size, _PIECE))
+        if (
+            now is None
+            or now.size != was.size
+            or any(
+                old[was.offset + start : was.offset + end]
+                != new[now.offset + start : now.offset + end]
+                for start, end in pieces
+            )
+        ):
+            yield f"the bytes of {was.name} have changed"

@@ -1,0 +1,59 @@
+"""The calls into LIEF. It reports most failures only on standard error, so callers read back."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelfix.binary.edit import Edit
+from wheelfix.binary.elf.reader import ElfBinary
+from wheelfix.errors import EditError
+
+if TYPE_CHECKING:
+    import lief
+
+
+def _parse(source: Path) -> lief.ELF.Binary:
+    import lief
+
+    lief.logging.disable()
+    binary = lief.ELF.parse(source)
+    if binary is None:
+        raise EditError("it cannot parse the file")
+    return binary
+
+
+def rewrite(source: Path, destination: Path, before: ElfBinary, change: Edit) -> None:
+    from lief import ELF
+
+    binary = _parse(source)
+    for name in change.remove:
+        binary.remove_library(name)
+    for entry in binary.dynamic_entries:
+        if isinstance(entry, ELF.DynamicEntryLibrary) and entry.name in change.rename:
+            entry.name = change.rename[str(entry.name)]
+    for requirement in binary.symbols_version_requirement:
+        requirement.name = change.rename.get(requirement.name, requirement.name)
+    kept = {change.rename.get(name, name) for name in before.needed_names}
+    for name in change.needed_after(before):
+        if name not in kept:
+            binary.add_library(name)
+    if change.soname:
+        binary.remove(ELF.DynamicEntry.TAG.SONAME)
+        binary.add(ELF.DynamicSharedObject(change.soname))
+    if change.search_paths is not None:
+        binary.remove(ELF.DynamicEntry.TAG.RPATH)
+        binary.remove(ELF.DynamicEntry.TAG.RUNPATH)
+        if change.search_paths:
+            kind = ELF.DynamicEntryRunPath if change.as_runpath else ELF.DynamicEntryRpath
+            binary.add(kind(":".join(change.search_paths)))
+    binary.write(destination)
+
+
+def strip(source: Path, destination: Path) -> None:
+    binary = _parse(source)
+    binary.strip()
+    for name in [str(section.name) for section in binary.sections]:
+        if name.startswith((".debug_", ".zdebug_")):
+            binary.remove_section(name, True)
+    binary.write(destination)

@@ -1,0 +1,43 @@
+"""Printing text that may come from a stranger's wheel."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from typing import Any, TextIO
+
+from wheelfix.text import printable
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;34", "fix": "32", "ok": "1;32"}
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, style: str, stream: TextIO) -> str:
+    # The classic Windows console prints escape codes as they are.
+    capable = sys.platform != "win32" or "WT_SESSION" in os.environ
+    wanted = is_terminal(stream) and not os.environ.get("NO_COLOR")
+    return (
+        f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
+        if capable and wanted and style in _COLOURS
+        else text
+    )
+
+
+def defused(text: str) -> str:
+    """Text that neither a terminal nor a CI runner takes for a command."""
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", printable(text)).replace("##[", "## [")
+
+
+def say(text: str, label: str = "", indent: str = "", stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    lead = f"{paint(label, label.partition('[')[0], stream)}: " if label else ""
+    print(indent + lead + defused(text).replace("\n", f"\n{indent}  "), file=stream)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2).replace("##[", "##\\u005b"))

@@ -1,0 +1,53 @@
+"""Saying, before anything is copied, that vendoring will make the wheel too large."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelfix.binary import mapped_file
+from wheelfix.linking.providers import known_provider
+from wheelfix.repair.plan import Plan
+from wheelfix.text import format_size, listing, quote
+from wheelfix.wheel.limits import PYPI_FILE_SIZE
+
+_SAMPLES, _SAMPLE_SIZE = 32, 2**16
+
+
+def warnings(plan: Plan) -> Iterator[str]:
+    budget = plan.manifest.max_size or PYPI_FILE_SIZE
+    size, vendored = plan.wheel.archive.size, plan.vendored
+    if not vendored or size + sum(plan.steps[member].file.size for member in vendored) <= budget:
+        return
+    added = {member: _deflated_size(path) for member, path in vendored.items()}
+    if size + sum(added.values()) <= budget:
+        return
+    largest = [plan.manifest.vendored.get(m, m) for m in sorted(added, key=lambda m: -added[m])]
+    message = (
+        f"Vendoring {listing(largest)} will make the wheel about "
+        f"{format_size(size + sum(added.values()))}, over its budget of {format_size(budget)}."
+    )
+    providers = {name: provider for name in largest if (provider := known_provider(name))}
+    if providers:
+        suffix = _cuda_suffix(largest)
+        wheels = (p.wheel + suffix * p.wheel.startswith("nvidia-") for p in providers.values())
+        flags = " ".join(f"--exclude {quote(name)}" for name in providers)
+        message += f" Depend on {listing(dict.fromkeys(wheels), 99)} instead, and pass {flags}"
+    yield message
+
+
+def _cuda_suffix(libraries: list[str]) -> str:
+    """NVIDIA's wheels for CUDA 11 and 12 end in the version. These libraries are numbered by it."""
+    match = re.search(r"(?:cudart|cublas|nvrtc|nvJitLink)\D*(?:64_)?(1[12])", " ".join(libraries))
+    return f"-cu{match[1]}" if match else ""
+
+
+def _deflated_size(path: Path) -> int:
+    with mapped_file(path) as data:
+        step = max(_SAMPLE_SIZE, len(data) // _SAMPLES)
+        samples = [bytes(data[at : at + _SAMPLE_SIZE]) for at in range(0, len(data), step)]
+        return (
+            len(data) * sum(len(zlib.compress(each)) for each in samples) // sum(map(len, samples))
+        )

@@ -1,0 +1,163 @@
+"""The loader as it will be after the repair: it also finds what is on this machine."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelfix.binary.model import Import, Needed
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Environment, Image, base_name, unhashed
+from wheelfix.linking.loader import Dependency, Loader
+from wheelfix.linking.symbols import defines
+from wheelfix.repair.options import RepairOptions
+from wheelfix.repair.requests import ForceLoad
+
+
+class Addition(NamedTuple):
+    """A needed entry that the repair adds, or moves to the front."""
+
+    name: str
+    image: Image | None = None
+    """The file that is meant, where the name is not to be searched for."""
+    first: bool = False
+    symbol: str | None = None
+
+
+class MendingLoader(Loader):
+    def __init__(
+        self,
+        environment: Environment,
+        wheel: Distribution,
+        context: Sequence[Distribution],
+        options: RepairOptions,
+    ) -> None:
+        host = environment.platform.host_paths()
+        self.lib_paths = tuple(Path(folder).absolute().as_posix() for folder in options.lib_path)
+        paths = replace(host, first=(*self.lib_paths, *host.first))
+        super().__init__(environment, (*wheel.manifest.exclude, *options.exclude), paths)
+        self.wheel = wheel
+        self.providers: dict[Image, list[Addition]] = {}
+        """What each underlinked binary is given."""
+        self.used_forced_loads: set[ForceLoad] = set()
+        self._forced_loads = [ForceLoad.parse(text) for text in options.force_load]
+        self._context = context
+        self._own = environment.images_of(wheel)
+
+    def matches(self, pattern: str, image: Image, alias: str = "") -> bool:
+        fold = self.platform.fold
+        soname = base_name(image.binary.soname or "")
+        names = (image.label, image.file_name, unhashed(image.file_name), soname, alias)
+        return any(fnmatchcase(fold(name), fold(pattern)) for name in names if name)
+
+    def additions(self, image: Image) -> list[Addition]:
+        if image.owner not in (self.wheel, None):
+            return []
+        forced = []
+        for request in self._forced_loads:
+            name = base_name(request.library)
+            # A wide glob is meant for the wheel's own files, not for all that they pull in.
+            meant = image.owner is not None or not request.pattern.startswith("*")
+            if meant and self.matches(request.pattern, image) and not self._is(image, name):
+                self.used_forced_loads.add(request)
+                given = self.given_file(request.library)
+                forced.append(
+                    Addition(name if given else request.library, given, True, request.symbol)
+                )
+        return [*forced, *self.providers.get(image, ())]
+
+    def _is(self, image: Image, name: str) -> bool:
+        own = (image.file_name, base_name(image.binary.soname or ""))
+        return self.platform.fold(name) in map(
+            self.platform.fold, own
+        ) or image in self.environment.renamed(name)
+
+    def given_file(self, text: str) -> Image | None:
+        """The host's library that an argument names by its path, unless the set has it."""
+        in_set = self.environment.named(text) or self.environment.renamed(text)
+        if in_set or text == base_name(text) or not os.path.isfile(text):
+            return None
+        return self.environment.at(Path(text).absolute().as_posix())
+
+    def needs(self, image: Image) -> Sequence[Needed]:
+        additions = self.additions(image)
+        first = [Needed(each.name) for each in additions if each.first]
+        last = [Needed(each.name) for each in additions if not each.first]
+        return list({each.name: each for each in (*first, *image.binary.needed, *last)}.values())
+
+    def reuse(self, needed: Needed, present: Image, chain: Sequence[Image]) -> Dependency:
+        # Counting on another binary to have loaded it would tie the wheel to one import order.
+        reached = present.owner is None or present in self.search(needed.name, chain)
+        return Dependency(needed, "found" if reached else "unreachable", present)
+
+    def resolve(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
+        for addition in self.additions(chain[-1]):
+            image = addition.image if addition.name == needed.name else None
+            if image and (image.owner or not self.platform.supplier(needed.name)):
+                return self.reuse(needed, image, chain)
+        return super().resolve(needed, chain)
+
+    def resolve_elsewhere(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
+        if strays := self.strays(needed.name, chain[-1]):
+            return Dependency(needed, "unreachable", self._best_fit(strays, needed, chain[-1]))
+        if provider := self.known_provider(needed.name, chain, extras=False):
+            return Dependency(needed, "declared", provider=provider)
+        renamed = filter(self.may_borrow, self.environment.renamed(needed.name))
+        candidates = [*renamed, *self.on_host(needed.name, chain)]
+        if not candidates:
+            provider = self.known_provider(needed.name, chain, extras=True)
+            provider = provider or self.implied_provider(needed.name, chain)
+            return Dependency(needed, "declared" if provider else "missing", provider=provider)
+        best = self._best_fit(candidates, needed, chain[-1])
+        if best.owner:
+            return Dependency(needed, "unreachable", best)
+        if self.is_excluded(best.path):
+            return Dependency(needed, "excluded")
+        return Dependency(needed, "found", best)
+
+    def on_host(self, name: str, chain: Sequence[Image]) -> Iterator[Image]:
+        return (image for image in self.search(name, chain) if image.owner is None)
+
+    def find_on_host(self, name: str) -> Image | None:
+        """Search for a library that no binary asks for."""
+        chains = [[image] for image in self._own[:1]]
+        folders = (*self._paths.first, *self._paths.last)
+        direct = (self.environment.at(posixpath.join(folder, name)) for folder in folders)
+        searched = (image for chain in chains for image in self.on_host(name, chain))
+        return next(filter(None, direct), None) or next(searched, None)
+
+    def may_borrow(self, vendored: Image) -> bool:
+        """Two wheels do not come to depend on each other just because both vendor zlib."""
+        owner = vendored.owner
+        return owner is not None and (
+            owner is self.wheel or owner in self._context or self.requires(owner)
+        )
+
+    def requires(self, other: Distribution) -> bool:
+        return other.name.key in self.requirements_of(self.wheel, extras=False)
+
+    def _best_fit(self, candidates: Iterable[Image], needed: Needed, user: Image) -> Image:
+        """The first of those that define the most of what the library's users import."""
+        first, *others = dict.fromkeys(candidates)
+        if not others:
+            return first
+        wanted: set[Import] = {
+            symbol
+            for image in (user, *self._own)
+            if needed.name in image.binary.needed_names
+            for symbol in image.binary.imports
+            if symbol.library in (None, needed.name) and not symbol.weak
+        }
+        return max([first, *others], key=lambda each: sum(defines(each.binary, s) for s in wanted))
+
+    def libraries_in_lib_paths(self) -> Iterator[Image]:
+        for folder in filter(os.path.isdir, self.lib_paths):
+            for name in sorted(os.listdir(folder)):
+                image = self.environment.at(posixpath.join(folder, name))
+                if image and image.binary.kind == "library":
+                    yield image

@@ -1,0 +1,170 @@
+"""Planning the repair of one wheel, over all its architectures."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from wheelfix.errors import InputError, WheelfixError
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Environment, HostFiles, Image, unhashed
+from wheelfix.linking.fitness import damaged_binaries, foreign_binaries
+from wheelfix.platforms import platform_for
+from wheelfix.platforms.base import Link, Platform, Shipped
+from wheelfix.repair import budget, scripts
+from wheelfix.repair.mending_loader import MendingLoader
+from wheelfix.repair.options import RepairOptions
+from wheelfix.repair.placement import Placement, place
+from wheelfix.repair.plan import Plan, Step
+from wheelfix.repair.resolution import Resolution
+from wheelfix.text import parse_size
+from wheelfix.wheel.manifest import Manifest
+from wheelfix.wheel.name import canonical
+
+
+class WheelPlanner:
+    def __init__(
+        self,
+        wheel: Distribution,
+        siblings: Sequence[Distribution],
+        context: Sequence[Distribution],
+        host: HostFiles,
+        lent: Mapping[str, Image],
+        forced: Collection[str],
+        options: RepairOptions,
+    ) -> None:
+        self._wheel = wheel
+        self._options = options
+        self.loaders: list[MendingLoader] = []
+        self.lends: dict[str, Image] = {}
+        """The copy that this wheel will ship of each of the host's libraries, by host path."""
+        platform = platform_for(wheel.name, wheel.binaries, options)
+        self.plan = Plan(wheel, platform, wheel.name, _with_settings(wheel.manifest, options))
+        if platform is None:
+            return
+        try:
+            for architecture in platform.architectures:
+                environment = Environment(platform, architecture, [wheel, *siblings], host)
+                self.loaders.append(MendingLoader(environment, wheel, context, options))
+            resolutions = [Resolution(loader, lent, options) for loader in self.loaders]
+            for placement in place(resolutions, options.no_mangle, forced):
+                self._add_architecture(placement)
+            self._add_tags(platform)
+            self._add_files(platform)
+        except InputError:
+            raise
+        except WheelfixError as error:
+            self.plan.problems.append(error)
+        self.plan.warnings += budget.warnings(self.plan)
+
+    def _add_architecture(self, placement: Placement) -> None:
+        resolution = placement.resolution
+        plan, loader = self.plan, resolution.loader
+        for finding in (
+            *damaged_binaries(self._wheel),
+            *foreign_binaries(loader.environment, self._wheel),
+        ):
+            if finding.severity == "error":
+                plan.problems.append(WheelfixError(finding.message, finding.fix))
+            else:
+                plan.warnings.append(finding.message)
+        plan.problems += resolution.problems
+        plan.warnings += resolution.warnings
+        shipped = placement.shipped
+        vendored = dict(plan.manifest.vendored)
+        for image, binary in shipped.items():
+            self._add_step(image, binary, loader.platform)
+            for link in binary.links:
+                self._explain(binary, link, loader)
+            if binary.source:
+                vendored[binary.member] = placement.former_names[image]
+                copy = Image(binary.path, image.binary, image.file, self._wheel, binary.member)
+                self.lends[image.path] = copy
+        for member, image in placement.further_names().items():
+            path = loader.platform.layout.path_of(member)
+            alias = replace(shipped[image], path=path, member=member, copy_of=shipped[image])
+            self._add_step(image, alias, loader.platform)
+        excluded = dict.fromkeys([*plan.manifest.exclude, *sorted(resolution.excluded_names())])
+        plan.manifest = replace(plan.manifest, vendored=vendored, exclude=tuple(excluded))
+
+    def _add_step(self, image: Image, binary: Shipped, platform: Platform) -> None:
+        source = binary.source or image.member
+        step = self.plan.steps.setdefault(binary.member, Step(binary.member, source, image.file))
+        taken = source != binary.member and binary.member in self._wheel.files.members
+        if taken or step.source != source:
+            raise WheelfixError(
+                f"{source} cannot go to {binary.member}: another file has that name.",
+                "Let it be renamed (drop --no-mangle), or choose another folder with -L.",
+            )
+        self.plan.binaries.append(binary)
+        if edit := platform.relink(binary):
+            step.edits[binary.binary.architecture] = edit
+            self.plan.mends += [f"{binary.member} no longer needs {name}" for name in edit.remove]
+        if isinstance(source, str) and source != binary.member:
+            self.plan.files[source] = scripts.launcher(binary.member)
+            self.plan.mends.append(f"{source} moves to {binary.member}, behind a launcher")
+        if binary.copy_of:
+            self.plan.mends.append(f"{binary.member} is a copy of {binary.copy_of.file_name}")
+
+    def _explain(self, binary: Shipped, link: Link, loader: MendingLoader) -> None:
+        if link.first:
+            self.plan.mends.append(f"{binary.member} loads {link.name} first")
+        elif link.added:
+            self.plan.mends.append(f"{binary.member} was underlinked, and now needs {link.name}")
+        if link.place == "sibling" and isinstance(link.target, Image) and link.target.owner:
+            self._depend_on(link.target.owner, link.target.file_name, loader)
+
+    def _depend_on(self, sibling: Distribution, library: str, loader: MendingLoader) -> None:
+        plan = self.plan
+        borrowed = {**plan.manifest.borrowed, library: sibling.name.key}
+        plan.manifest = replace(plan.manifest, borrowed=borrowed)
+        name, pin = sibling.metadata.name, f"=={sibling.metadata.version}"
+        if unhashed(library) != library:
+            # Any other build of the sibling may give the library another name.
+            declared = (
+                r for r in self._wheel.requirements if canonical(r.name) == sibling.name.key
+            )
+            wanted = None if any(pin in map(str, r.specifier) for r in declared) else name + pin
+        else:
+            is_declared = sibling.name.key in loader.requirements_of(self._wheel, extras=True)
+            wanted = None if is_declared or name + pin in plan.requirements else name
+        if wanted and wanted not in plan.requirements:
+            plan.requirements = [*(each for each in plan.requirements if each != name), wanted]
+
+    def _add_tags(self, platform: Platform) -> None:
+        plan = self.plan
+        if self._options.update_tags:
+            choice = platform.choose_tags(plan.binaries)
+            plan.name = replace(plan.name, platform_tags=choice.platform_tags)
+            plan.tag_reasons = choice.reasons
+            return
+        for finding in platform.check(plan.binaries):
+            if finding.code == "wrong-tag" and finding.severity == "error" and finding.file:
+                raise WheelfixError(finding.message, "Drop --no-update-tags.")
+
+    def _add_files(self, platform: Platform) -> None:
+        plan, files = self.plan, self._wheel.files
+        plan.copies.update(platform.copies(plan.binaries))
+        members = {*files.members, *plan.steps, *plan.copies}
+        plan.files.update(platform.extra_files(plan.binaries, members, files.read))
+        bootstrap = platform.bootstrap(plan.binaries)
+        if bootstrap.users:
+            from wheelfix.repair.bootstrap import plan_bootstrap
+
+            plan.files.update(plan_bootstrap(sorted(members), files.read, bootstrap, self._options))
+
+
+def _with_settings(recorded: Manifest, options: RepairOptions) -> Manifest:
+    sm = recorded.sm
+    if options.sm:
+        from wheelfix.cuda.targets import parse_targets
+
+        sm = tuple(target.spelling for target in parse_targets(options.sm))
+    return replace(
+        recorded,
+        sm=sm,
+        max_size=recorded.max_size if options.max_size is None else parse_size(options.max_size),
+        smoke_code=options.smoke_code or recorded.smoke_code,
+        ignore=tuple(dict.fromkeys([*recorded.ignore, *options.ignore])),
+        host_symbols=tuple(dict.fromkeys([*recorded.host_symbols, *options.host_symbols])),
+    )

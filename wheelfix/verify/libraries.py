@@ -1,0 +1,185 @@
+"""Libraries that a user's machine will not have, or not find."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from wheelfix.findings import Finding, Severity, mildest
+from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.environment import Image, base_name, unhashed
+from wheelfix.linking.linkage import Linkage
+from wheelfix.linking.loader import Dependency, Load
+from wheelfix.linking.protobuf import is_protobuf_library, version_in_name
+from wheelfix.linking.providers import known_provider
+from wheelfix.text import listing, quote
+from wheelfix.verify.context import Context
+from wheelfix.verify.optional import severity_of_failure
+
+
+@dataclass
+class _Gap:
+    dependency: Dependency
+    users: dict[Image, None] = field(default_factory=dict)
+    loads: list[Load] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.dependency.needed.name
+
+    @property
+    def who(self) -> str:
+        verb = "needs" if len(self.users) == 1 else "need"
+        return f"{listing((user.member for user in self.users), 2)} {verb}"
+
+    @property
+    def file(self) -> str:
+        return next(iter(self.users)).member
+
+
+def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
+    for linkage in context.linkages(wheel):
+        gaps: dict[tuple[str, str], _Gap] = {}
+        for image in linkage.own:
+            for load, each in linkage.dependencies(image):
+                if not each.needed.optional:
+                    key = (each.status, linkage.platform.fold(each.needed.name))
+                    gap = gaps.setdefault(key, _Gap(each))
+                    gap.users[image] = None
+                    gap.loads.append(load)
+        by_status: dict[str, list[_Gap]] = {}
+        for (status, _), gap in gaps.items():
+            by_status.setdefault(status, []).append(gap)
+        yield from _missing(linkage, by_status.get("missing", []))
+        yield from _unreachable(linkage, by_status.get("unreachable", []))
+        yield from _undeclared(linkage, [gap for gap in gaps.values() if gap.dependency.image])
+        context.unchecked[wheel] += _not_at_hand(by_status)
+
+
+def _missing(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
+    """An error for each library. The rest are grouped, so that a report stays short."""
+    milder: dict[tuple[str, str], list[_Gap]] = {}
+    for gap in gaps:
+        severity = severity_of_failure(linkage, gap.loads)
+        if foreign := linkage.environment.foreign(gap.name):
+            message = (
+                f"{gap.who} {gap.name}, but {foreign.label_from(linkage.wheel)} has no code for "
+                f"{linkage.environment.architecture}."
+            )
+            fix = f"Ship the {linkage.environment.architecture} build of {foreign.file_name}."
+            yield Finding("wrong-architecture", severity, gap.file, message, fix)
+        elif absence := linkage.platform.absence(gap.name):
+            severity = mildest(severity, absence.severity)
+            if severity == "error":
+                yield _describe([gap], severity, absence.reason, absence.fix)
+            elif severity == "warning":
+                milder.setdefault((absence.reason, absence.fix), []).append(gap)
+        elif severity == "error":
+            yield _describe([gap], severity, _protobuf_remark(gap.name), "")
+        else:
+            reason = "The package can do without what needs it, but that part will not load."
+            milder.setdefault((reason, ""), []).append(gap)
+    for (reason, fix), group in milder.items():
+        yield _describe(group, "warning", reason, fix)
+
+
+def _protobuf_remark(name: str) -> str:
+    version = version_in_name(name) if is_protobuf_library(base_name(name)) else None
+    return f"That is protobuf {version}; no other version will do." if version else ""
+
+
+def _describe(gaps: list[_Gap], severity: Severity, reason: str, fix: str) -> Finding:
+    users = _Gap(gaps[0].dependency, {user: None for gap in gaps for user in gap.users})
+    library = base_name(gaps[0].name)
+    if not fix and (provider := known_provider(library)):
+        fix = (
+            f"Add {provider.wheel} (for your CUDA version, if it has several) to the dependencies."
+        )
+    return Finding(
+        "missing-library",
+        severity,
+        users.file,
+        f"{users.who} {listing((gap.name for gap in gaps), 6)}, which neither the wheel, its "
+        f"dependencies nor every system has. {reason}".strip(),
+        fix or "wheelfix repair WHEEL",
+    )
+
+
+def _unreachable(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
+    milder = []
+    for gap in gaps:
+        library = gap.dependency.image
+        assert library is not None
+        # It is in the process already if an extension that does find it was imported before.
+        finders = [
+            load.root
+            for load in linkage.loads_of[library]
+            if load.root.is_extension
+            and all(
+                d.status != "unreachable" for _, d in load.all_dependencies() if d.image is library
+            )
+        ]
+        loads = [each for each in gap.loads if not finders or each.root.binary.kind != "library"]
+        at_risk = [each for each in gap.loads if each.root.is_extension]
+        if loads and severity_of_failure(linkage, loads) == "error":
+            yield _describe_unreachable(linkage, [gap], "error")
+        elif loads or at_risk:
+            milder.append(gap)
+    if milder:
+        yield _describe_unreachable(linkage, milder, "warning")
+
+
+def _describe_unreachable(linkage: Linkage, gaps: list[_Gap], severity: Severity) -> Finding:
+    gap, library = gaps[0], gaps[0].dependency.image
+    assert library is not None
+    also = f" The same holds for {listing(each.name for each in gaps[1:])}." if gaps[1:] else ""
+    return Finding(
+        "missing-library",
+        severity,
+        gap.file,
+        f"{gap.who} {gap.name}. It is at {library.label_from(linkage.wheel)}, where the loader "
+        f"does not look, so it loads only if something else has loaded it before.{also}",
+        repair_command(linkage, library),
+    )
+
+
+def repair_command(linkage: Linkage, library: Image) -> str:
+    """The repair that links the wheel to a library of the set."""
+    other = library.owner if library.owner is not linkage.wheel else None
+    return (
+        f"wheelfix repair WHEEL --with {quote(other.label)}" if other else "wheelfix repair WHEEL"
+    )
+
+
+def _undeclared(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
+    declared = linkage.loader.requirements_of(linkage.wheel, extras=True)
+    reported = {linkage.wheel}
+    for gap in gaps:
+        library = gap.dependency.image
+        if library is None or library.owner is None or library.owner in reported:
+            continue
+        name, version = library.owner.metadata.name, library.owner.metadata.version
+        if library.owner.name.key not in declared:
+            reported.add(library.owner)
+            pin = f"=={version}" if unhashed(library.file_name) != library.file_name else ""
+            yield Finding(
+                "undeclared-dependency",
+                severity_of_failure(linkage, gap.loads),
+                gap.file,
+                f"{gap.who} {gap.name} from {name}, which is not among the wheel's dependencies.",
+                f'Add "{name}{pin}" to dependencies in pyproject.toml, or run '
+                f"{repair_command(linkage, library)}",
+            )
+
+
+def _not_at_hand(by_status: dict[str, list[_Gap]]) -> Iterator[str]:
+    if declared := by_status.get("declared"):
+        wheels = sorted(
+            {gap.dependency.provider.wheel for gap in declared if gap.dependency.provider}
+        )
+        yield (
+            f"the symbols from {listing(gap.name for gap in declared)}: "
+            f"pass {listing(wheels)} with --with"
+        )
+    if excluded := by_status.get("excluded"):
+        yield f"the symbols from {listing(gap.name for gap in excluded)}, which is excluded"
