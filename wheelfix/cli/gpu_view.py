@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from wheelfix.cli.terminal import defused
 from wheelfix.cuda import cards, coverage
 from wheelfix.cuda.coverage import Coverage
 from wheelfix.cuda.drivers import LAST_KNOWN_DRIVER
@@ -14,7 +15,7 @@ from wheelfix.cuda.model import Code
 from wheelfix.cuda.survey import Survey, survey
 from wheelfix.cuda.targets import parse_targets
 from wheelfix.linking.distribution import Distribution
-from wheelfix.text import format_size, parse_size, printable
+from wheelfix.text import format_size, parse_size
 from wheelfix.verify.gpu import gpu_files, size_advice
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ def gpu_view(
 def _text(text: str, style: str = "") -> Text:
     from rich.text import Text
 
-    return Text(printable(text), style)
+    return Text(defused(text), style)
 
 
 def _word(covered: Coverage) -> str:

@@ -15,12 +15,12 @@ class Gpu(NamedTuple):
 
 
 GPUS: dict[int, Gpu] = {
-    30: Gpu("Kepler", "GTX 600 series, K10", r"k10|gtx(6[5-9]0|7[67]0)"),
+    30: Gpu("Kepler", "GTX 600 series, K10", r"k10|gtx(600|6[5-9]0|7[67]0)"),
     32: Gpu("Kepler", "Jetson TK1", r"tk1"),
     35: Gpu("Kepler", "GTX 780, K20, K40", r"k[24]0[cmx]?|gtx780"),
     37: Gpu("Kepler", "K80", r"k80"),
     50: Gpu("Maxwell", "GTX 750, M10", r"m10|gtx750|gtx9[56]0m"),
-    52: Gpu("Maxwell", "GTX 900 series, M40, M60", r"m(4|6|40|60|[2456]000)|gtx9[5-8]0"),
+    52: Gpu("Maxwell", "GTX 900 series, M40, M60", r"m(4|6|40|60|[2456]000)|gtx9[05-8]0"),
     53: Gpu("Maxwell", "Jetson Nano, TX1", r"nano|tx1"),
     60: Gpu("Pascal", "P100", r"g?p100"),
     61: Gpu(

@@ -21,7 +21,7 @@ class Unbuilt(NamedTuple):
     def text(self) -> str:
         """What follows the library's name in a sentence."""
         kind = "machine code" if self.code.kind == "sass" else "PTX"
-        held = listing(map(str, coverage.codes(self.lacking)), 12) or "nothing"
+        held = listing(map(str, coverage.codes(self.lacking)), 12) or "PTX alone"
         if len(self.lacking) == self.total:
             return f"has no {kind} for {self.target.label}; it was compiled for {held}"
         share = f"{len(self.lacking)} of its {plural(self.total, 'CUDA source file')}"
@@ -30,15 +30,16 @@ class Unbuilt(NamedTuple):
 
 def unbuilt(containers: Sequence[Container], targets: Sequence[Target]) -> list[Unbuilt]:
     """Machine code is owed unless `real` is False, and PTX where `virtual` is True."""
-    loaded = coverage.counted(containers)
-    # A device link leaves the PTX with its inputs.
-    compiled = [each for each in containers if each.has_kernels and not each.linked] or loaded
+    sources = coverage.counted(containers)
+    link_inputs = [each for each in containers if each.relocatable and each.has_kernels]
     found = []
     for target in targets:
         for code in _owed(target):
-            sources = loaded if code.kind == "sass" else compiled
-            if lacking := tuple(each for each in sources if not _holds(each, code)):
-                found.append(Unbuilt(target, code, lacking, len(sources)))
+            # A device link leaves the PTX with its inputs. NVIDIA's own are among them.
+            in_inputs = code.kind == "ptx" and any(_holds(each, code) for each in link_inputs)
+            lacking = [c for c in sources if not _holds(c, code) and not (c.linked and in_inputs)]
+            if lacking:
+                found.append(Unbuilt(target, code, tuple(lacking), len(sources)))
     return found
 
 

@@ -79,20 +79,24 @@ def _cover_gpu(containers: Sequence[Container], gpu: int) -> Coverage:
     native = jit = 0
     lacking = []
     chosen: list[tuple[Container, Entry]] = []
-    link_inputs = _link_inputs(containers, gpu)
+    # Where no device-linked image fits, the driver links the inputs anew, if each of them does.
+    link_inputs = [(c, best_entry(c.entries, gpu)) for c in containers if _is_link_input(c)]
+    unusable = [each for each, entry in link_inputs if not entry]
     relinked = False
     for container in counted(containers):
         if entry := best_entry(container.entries, gpu):
             chosen.append((container, entry))
             native += entry.code.kind == "sass"
             jit += entry.code.kind == "ptx"
-        elif container.linked and link_inputs:
+        elif container.linked and link_inputs and not unusable:
             relinked = True
             jit += 1
         else:
-            lacking.append(container)
+            # An empty link output says nothing of what was compiled; its input does.
+            stands_for_input = container.linked and unusable and not container.entries
+            lacking.append(unusable[0] if stands_for_input else container)
     if relinked:
-        chosen += link_inputs
+        chosen += [(each, entry) for each, entry in link_inputs if entry]
     return Coverage(
         native,
         jit,
@@ -102,14 +106,6 @@ def _cover_gpu(containers: Sequence[Container], gpu: int) -> Coverage:
     )
 
 
-def _link_inputs(containers: Sequence[Container], gpu: int) -> list[tuple[Container, Entry]]:
-    """What the driver links anew when no device-linked image fits; nothing if it cannot."""
-    inputs = []
-    for container in containers:
-        matters = container.has_kernels or any(e.code.runnable for e in container.entries)
-        if container.relocatable and matters:
-            entry = best_entry(container.entries, gpu)
-            if entry is None:
-                return []
-            inputs.append((container, entry))
-    return inputs
+def _is_link_input(container: Container) -> bool:
+    runnable = any(entry.code.runnable for entry in container.entries)
+    return container.relocatable and (container.has_kernels or runnable)

@@ -48,13 +48,15 @@ LAST_KNOWN_DRIVER = _PTX[_LAST_PTX][1]
 # From CUDA 11, machine code loads under any driver of the toolkit's major release.
 _FIRST_MINOR_COMPATIBLE = 110
 _ZSTD_DRIVER = 550
+# That of CUDA 13.4, which introduced --concat. Driver 580 finds no image in such an entry.
+_CONCAT_DRIVER = 615
 
 
 class Need(NamedTuple):
     driver: int
     """One more than the last known driver stands for any later one; 0 for no known limit."""
     reason: str = ""
-    cause: Literal["toolkit", "ptx", "compression"] = "toolkit"
+    cause: Literal["toolkit", "ptx", "zstd", "concat"] = "toolkit"
 
     @property
     def text(self) -> str:
@@ -85,7 +87,9 @@ def need(container: Container, entry: Entry) -> Need:
         reason = f"its PTX is version {entry.isa[0]}.{entry.isa[1]}"
         needs.insert(0, Need(_ptx_driver(entry.isa), reason, "ptx"))
     if entry.compression == "zstd":
-        needs.append(Need(_ZSTD_DRIVER, "its code is compressed with zstd", "compression"))
+        needs.append(Need(_ZSTD_DRIVER, "its code is compressed with zstd", "zstd"))
+    if entry.part:
+        needs.insert(0, Need(_CONCAT_DRIVER, "its images are concatenated", "concat"))
     return max(needs, key=lambda each: each.driver)
 
 

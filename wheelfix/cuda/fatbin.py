@@ -64,7 +64,14 @@ def read_sections(data: Buffer, sections: Iterable[_Section]) -> tuple[Container
             ):
                 container = container._replace(linked=True)
             containers.append(container)
+    if any(each.relocatable and each.has_kernels for each in containers):
+        # Linked for PTX alone, the output is empty, and stands for what the driver must link.
+        return tuple(c._replace(has_kernels=c.has_kernels or _awaits_link(c)) for c in containers)
     return tuple(containers)
+
+
+def _awaits_link(container: Container) -> bool:
+    return container.linked and not container.entries
 
 
 def read_containers(data: Buffer, offset: int, size: int) -> tuple[Container, ...]:

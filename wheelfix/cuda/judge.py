@@ -14,6 +14,7 @@ from wheelfix.findings import Finding, GpuVerdict
 from wheelfix.text import describe_symbols, listing, plural
 
 _LISTED = 16
+_WITHOUT = {"zstd": "build without --compress-mode", "concat": "build without --concat"}
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ def _gap_message(
         holders = "That one holds" if len(covered.lacking) == 1 else "Those hold"
     holding = f"{holders} only {held}." if held else "That code was slimmed away."
     failure = '"no kernel image is available" (error 209)'
+    if all(each.linked or each.relocatable for each in covered.lacking):
+        failure += ' or, under -rdc, "named symbol not found" (error 500)'
     if covered.is_missing:
         effect = f"The kernels fail there with {failure}."
     else:
@@ -140,8 +143,8 @@ def _driver_findings(
         )
         message += ': "unsupported PTX version" (error 222).' if need.cause == "ptx" else "."
         cures = [f"require {need.text}"]
-        if need.cause == "compression":
-            cures.insert(0, "build with CUDA 12 and without --compress-mode")
+        if need.cause in _WITHOUT:
+            cures.insert(0, _WITHOUT[need.cause])
         elif toolkit := drivers.newest_toolkit_for(driver, ptx=need.cause == "ptx"):
             cures.insert(0, f"build with CUDA {toolkit} or older")
         if need.cause == "ptx":

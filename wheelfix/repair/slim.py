@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
+import shlex
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +17,7 @@ from wheelfix.cuda.libraries import GpuFiles, libraries
 from wheelfix.cuda.model import Code, Container, Entry
 from wheelfix.cuda.targets import Target, parse_targets
 from wheelfix.errors import EditError, InputError, MalformedBinaryError, WheelfixError
+from wheelfix.findings import check_ignore_rules, is_ignored
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.inputs import Inputs, expand_wheels
 from wheelfix.linking.native import read_native
@@ -51,13 +52,14 @@ class Slimmed:
     size_after: int
     slimmed: tuple[str, ...]
     """The members that lost code."""
-    vendored: tuple[str, ...]
+    spared: tuple[str, ...]
     """Vendored libraries that could have, and were left alone."""
 
 
 def slim_wheels(wheels: Sequence[str | Path], options: SlimOptions) -> list[Slimmed]:
     """Nothing is written unless every wheel covers every target."""
     targets = parse_targets(options.sm)
+    check_ignore_rules(options.ignore)
     with Inputs(options.jobs, options.max_unpacked) as inputs:
         scanned = [inputs.wheel(path) for path in expand_wheels(wheels)]
         _check_set(scanned)
@@ -72,12 +74,13 @@ def require_coverage(
 ) -> None:
     """Refuse to slim to a GPU that a library has no code for, as that would only empty it."""
     findings = [f for f in judge_files(files, targets).findings if f.code == "gpu-missing"]
-    missing = [finding for finding in findings if not _is_ignored(finding.file, ignore)]
+    missing = [finding for finding in findings if not is_ignored(finding, ignore)]
     if missing:
+        rule = shlex.quote(f"gpu-missing:{missing[0].file}")
         raise WheelfixError(
             f"{title} does not cover every target, so it was not slimmed. {missing[0].message}",
             f"Slim to GPUs that `wheelfix show` lists for it, or build for these. If that file is "
-            f"not used on these GPUs, pass --ignore 'gpu-missing:{missing[0].file}'.",
+            f"not used on these GPUs, pass --ignore {rule}.",
         )
 
 
@@ -167,12 +170,6 @@ def _copy(source: Path, destination: Path) -> None:
 
 def _gpu_files(wheel: Distribution) -> GpuFiles:
     return {name: native.gpu_code for name, native in wheel.natives.items() if native.gpu_code}
-
-
-def _is_ignored(file: str, ignore: Iterable[str]) -> bool:
-    rules = (rule.partition(":") for rule in ignore)
-    globs = (glob or "*" for code, _, glob in rules if code == "gpu-missing")
-    return any(fnmatchcase(file, g) or fnmatchcase(file.rpartition("/")[2], g) for g in globs)
 
 
 def _read(path: Path, name: str) -> tuple[Container, ...]:
