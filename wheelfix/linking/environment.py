@@ -69,7 +69,8 @@ class HostFiles:
 
     def __init__(self) -> None:
         self._natives: dict[str, NativeFile | None] = {}
-        self.malformed: dict[str, str] = {}
+        self.passed_over: dict[str, str] = {}
+        """Why each file that a search came upon was of no use."""
 
     def read(self, path: str) -> NativeFile | None:
         if not os.path.isfile(path):
@@ -81,7 +82,7 @@ class HostFiles:
                 with mapped_file(Path(real)) as data:
                     self._natives[real] = read_native(real, data)
             except MalformedBinaryError as error:
-                self.malformed[path] = error.message
+                self.passed_over[path] = f"is damaged: {error.message}"
             except OSError:
                 pass
         return self._natives[real]
@@ -144,6 +145,9 @@ class Environment:
     def _on_host(self, host: HostFiles, path: str) -> Image | None:
         native = host.read(path)
         binary = native and self._slice(native)
+        if native and not binary:
+            built_for = "+".join(each.architecture for each in native.slices)
+            host.passed_over[path] = f"is for another system or architecture ({built_for})"
         if not native or not binary:
             return None
         # The loader knows a file by its identity, so all its names give one image.

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 _FLAVOUR = re.compile(r"-(cu\d+|cpu|gpu)\b")
 
@@ -36,7 +37,10 @@ class Provider:
 @cache
 def _table() -> dict[str, Provider]:
     rows = json.loads(Path(__file__).with_suffix(".json").read_bytes())
-    return {row["wheel"]: Provider(**row) for row in rows}
+    frozen: Iterable[dict[str, Any]] = (
+        {k: tuple(v) if isinstance(v, list) else v for k, v in row.items()} for row in rows
+    )
+    return {provider.wheel: provider for provider in (Provider(**row) for row in frozen)}
 
 
 def known_provider(library: str) -> Provider | None:

@@ -104,7 +104,12 @@ class MendingLoader(Loader):
 
     def resolve_elsewhere(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
         if strays := self.strays(needed.name, chain[-1]):
-            return Dependency(needed, "unreachable", self._best_fit(strays, needed, chain[-1]))
+            best = self._best_fit(strays, needed, chain[-1])
+            named = [each for each in chain[-1].binary.imports if each.library == needed.name]
+            if named and not any(defines(best.binary, symbol) for symbol in named):
+                # It shares nothing but its name with the library that was meant.
+                best = self._best_fit([best, *self.on_host(needed.name, chain)], needed, chain[-1])
+            return Dependency(needed, "unreachable" if best.owner else "found", best)
         if provider := self.known_provider(needed.name, chain, extras=False):
             return Dependency(needed, "declared", provider=provider)
         renamed = filter(self.may_borrow, self.environment.renamed(needed.name))

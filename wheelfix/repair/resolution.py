@@ -130,7 +130,7 @@ class Resolution:
             )
             yield WheelfixError(
                 f"Cannot find {name} for {self.loader.environment.architecture}, which "
-                f"{listing((image.label for image in images), 2)} needs.{self._damaged(name)}",
+                f"{listing((image.label for image in images), 2)} needs.{self._passed_over(name)}",
                 f"Add its folder with --lib-path, name {wheel} with --with, or leave it to the "
                 f"user with --exclude {quote(base_name(name))}",
             )
@@ -139,9 +139,7 @@ class Resolution:
         absence = self.loader.platform.absence(name)
         return absence is not None and absence.severity == "note"
 
-    def _damaged(self, name: str) -> str:
+    def _passed_over(self, name: str) -> str:
         host = self.loader.environment.host
-        damaged = host.malformed.items() if host else ()
-        return "".join(
-            f" {p} is damaged: {why}." for p, why in damaged if base_name(p) == base_name(name)
-        )
+        useless = host.passed_over.items() if host else ()
+        return "".join(f" {p} {why}." for p, why in useless if base_name(p) == base_name(name))

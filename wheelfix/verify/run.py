@@ -11,7 +11,7 @@ from wheelfix.findings import Finding, Report, Result, check_ignore_rules, error
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.inputs import Inputs, expand_wheels
 from wheelfix.text import parse_size, quote
-from wheelfix.verify import binaries, coexistence, libraries, plugins, protobuf, symbols
+from wheelfix.verify import binaries, coexistence, headers, libraries, plugins, protobuf, symbols
 from wheelfix.verify.archive import check_archive
 from wheelfix.verify.context import Context
 from wheelfix.verify.gpu import judge_gpu, with_size_advice
@@ -25,6 +25,7 @@ _CHECKS: tuple[Callable[[Context, Distribution], Iterable[Finding]], ...] = (
     protobuf.check,
     coexistence.check,
     plugins.check,
+    headers.check,
 )
 
 
