@@ -139,7 +139,7 @@ PKG_RESOURCES = b"import pkg_resources\npkg_resources.declare_namespace(__name__
         ("", "pkg/lib/plugin.dll", {}, "pkg/__init__.py"),
         ("", "pkg/lib/plugin.dll", {"namespace_pkg": ["pkg"]}, ""),
         ("pkg.py", "pkg/plugin.dll", {}, "pkg.py"),
-        ("", "shared/plugin.dll", {}, ""),
+        ("", "shared/other/plugin.dll", {}, "shared/other/__init__.py"),
     ],
 )
 def test_which_files_change(files, user, options, changed):

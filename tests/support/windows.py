@@ -96,18 +96,30 @@ def msvc(path, source, links=(), flags=(), link_flags=(), arch="amd64"):
     return path
 
 
-def mingw(path, source, links=(), flags=(), link_flags=(), arch="amd64"):
-    """As `msvc`, with GCC and its C and C++ libraries, which are linked statically."""
-    prefix = f"{_TRIPLES[arch]}-w64-mingw32"
+def mingw(path, source, links=(), flags=(), link_flags=(), arch="amd64", static=True):
+    """As `msvc`, with GCC and its C and C++ libraries."""
     shared = ["-shared", f"-Wl,--out-implib,{path.with_suffix('.lib')}"]
     run(
-        need(f"{prefix}-g++-posix", f"{prefix}-g++"),
+        _gcc(arch),
         *([] if path.suffix == ".exe" else shared),
-        *("-static", "-Wl,--no-insert-timestamp", *flags, "-o", path, _write_source(path, source)),
+        *(["-static"] if static else []),
+        *("-Wl,--no-insert-timestamp", *flags, "-o", path, _write_source(path, source)),
         *(link.with_suffix(".lib") for link in links),
         *link_flags,
     )
     return path
+
+
+def _gcc(arch):
+    prefix = f"{_TRIPLES[arch]}-w64-mingw32"
+    return need(f"{prefix}-g++-posix", f"{prefix}-g++")
+
+
+def mingw_runtime_folders():
+    """Where the DLLs lie that a build with `static=False` needs."""
+    names = ("libstdc++-6.dll", "libwinpthread-1.dll")
+    found = (run(_gcc("amd64"), f"-print-file-name={name}").stdout.strip() for name in names)
+    return [Path(path).resolve().parent for path in found]
 
 
 def extension(path, source, links=(), build=msvc, arch="amd64", **options):

@@ -101,7 +101,10 @@ class _Site:
         return [path for path in dict.fromkeys(first) if path]
 
     def folder_to_make_a_package(self, path: str) -> str | None:
-        """The folder above `path` that bears the distribution's name, and so is nobody else's."""
+        """The folder above `path` that is named as the distribution is, else its own folder.
+
+        One that merely holds other folders is taken for a namespace.
+        """
         names = {_plain(f.split("-")[0]) for f in self._folders if f.endswith(".dist-info")}
         for folder in _folders_of(path):
             taken = folder in self._named or any(
@@ -109,7 +112,8 @@ class _Site:
                 and name.endswith((".py", ".pyc", ".pyd", ".so"))
                 for name in self.files
             )
-            if _plain(folder) in names and _is_importable(folder) and not taken:
+            is_ours = _plain(folder) in names or folder == posixpath.dirname(path)
+            if is_ours and _is_importable(f"{folder}/{_INIT}") and not taken:
                 return folder
         return None
 

@@ -27,6 +27,7 @@ _TARGETS = {"amd64": "x86_64", "win32": "i686", "arm64": "aarch64"}
 _SMALL_INTERFACE = 200
 _MOST_BYTES = 16 * 10**6
 _SECONDS = 300
+_WHAT = "the headers against the DLLs' exports"
 
 
 def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
@@ -40,8 +41,7 @@ def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
     size = sum(wheel.archive.members[member].size for member in _header_members(wheel))
     if size > _MOST_BYTES and not context.options.strict:
         unchecked.append(
-            f"The headers ({format_size(size)}) were not compared with the DLLs' exports. "
-            "That is slow at this size, and is done only with --strict."
+            f"{_WHAT}: skipped, as {format_size(size)} of them are slow to parse; pass --strict"
         )
         return
     contents = _contents(linkage)
@@ -121,9 +121,8 @@ def _parse(
 ) -> dict[str, Any] | None:
     import subprocess
 
-    skipped = "The comparison of the headers with the DLLs' exports was skipped"
     if find_spec("clang") is None:
-        unchecked.append(f"{skipped}: it needs libclang. Install wheelfix[headers].")
+        unchecked.append(f"{_WHAT}: skipped, as that needs libclang; install wheelfix[headers]")
         return None
     request = json.dumps({"target": target, "roots": roots, "files": files}).encode()
     command = [sys.executable, str(Path(__file__).with_name("header_parser.py"))]
@@ -131,10 +130,10 @@ def _parse(
         done = subprocess.run(command, input=request, capture_output=True, timeout=_SECONDS)
         return dict(json.loads(done.stdout))
     except subprocess.TimeoutExpired:
-        unchecked.append(f"{skipped}: libclang did not finish in {_SECONDS} s.")
+        unchecked.append(f"{_WHAT}: skipped, as libclang did not finish in {_SECONDS} s")
     except ValueError:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        unchecked.append(f"{skipped}: libclang failed ({last_words or done.returncode}).")
+        unchecked.append(f"{_WHAT}: skipped, as libclang failed ({last_words or done.returncode})")
     return None
 
 

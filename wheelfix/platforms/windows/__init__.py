@@ -17,6 +17,7 @@ from wheelfix.platforms.base import (
     Bootstrap,
     Layout,
     Placed,
+    Platform,
     SearchPaths,
     Shipped,
     Supplier,
@@ -29,7 +30,7 @@ from wheelfix.text import listing
 from wheelfix.wheel.name import WheelName
 
 
-class WindowsPlatform:
+class WindowsPlatform(Platform):
     name = "windows"
     format: Format = "pe"
     layout = Layout(f"{PREFIX}/Lib/site-packages", f"{PREFIX}/Scripts", f"{PREFIX}/Include")
@@ -82,6 +83,7 @@ class WindowsPlatform:
 
     def check(self, binaries: Sequence[Shipped]) -> Iterator[Finding]:
         yield from checks.check_python_dll(self._wheel, binaries)
+        yield from checks.check_delay_imports(self._wheel, binaries)
         yield from checks.check_runtime_age(binaries)
         yield from checks.check_debug_runtimes(binaries)
 
@@ -106,7 +108,7 @@ class WindowsPlatform:
         default = self._wheel.distribution + (suffix or ".libs")
         return placement.vendor_folder(default, members, extensions, may_move=suffix is None)
 
-    def vendored_name(self, source: Placed, digest: str) -> str:
+    def vendored_name(self, source: Placed, digest: str, brevity: int = 0) -> str:
         stem, extension = posixpath.splitext(source.file_name)
         return f"{stem}-{digest[:32]}{extension}"
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from wheelfix.findings import Finding
 from wheelfix.platforms.base import Placed, Shipped
 from wheelfix.platforms.windows import system
+from wheelfix.platforms.windows.placement import is_delayed
 from wheelfix.platforms.windows.search import pe, toolset
-from wheelfix.text import listing
+from wheelfix.text import listing, quote
 from wheelfix.wheel.name import WheelName
 
 _VERSIONED_PYTHON = re.compile(r"python(\d\d+t?)(_d)?\.dll")
@@ -39,6 +40,27 @@ def check_runtime_age(binaries: Sequence[Shipped]) -> Iterator[Finding]:
 
 def _version(placed: Placed) -> str:
     return ".".join(map(str, pe(placed.binary).linker_version))
+
+
+def check_delay_imports(wheel: WheelName, binaries: Sequence[Shipped]) -> Iterator[Finding]:
+    """The file loads without such a DLL, and well-made code looks for it before the first call."""
+    missing = [
+        (binary.member, link.name)
+        for binary in binaries
+        for link in binary.links
+        if link.place == "missing" and is_delayed(binary, link)
+        if not system.absence(link.name.lower(), wheel)
+    ]
+    if missing:
+        yield Finding(
+            "missing-library",
+            "warning",
+            missing[0][0],
+            f"{listing(dict.fromkeys(name for _, name in missing))} is loaded on first use by "
+            f"{listing(dict.fromkeys(user for user, _ in missing), 2)}, and is not in the wheel. "
+            "Where it is absent, that call ends the process.",
+            f"wheelfix repair WHEEL --lib-path FOLDER, or --exclude {quote(missing[0][1])}",
+        )
 
 
 def check_debug_runtimes(binaries: Sequence[Shipped]) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
                 folders += [each.folder for each in (*link.brings, link.target)]
             # A delay import is loaded by a plain LoadLibrary, which ignores the added folders.
             # A sibling's folder may be one that wheels share, so only the file tells where it is.
-            if is_sibling or _is_delayed(user, link):
+            if is_sibling or is_delayed(user, link):
                 preloads.append(link.target.path)
         if len(folders) + len(preloads) > wanted:
             users.append(root.member)
@@ -93,6 +93,6 @@ def _closure(root: Shipped, binaries: Sequence[Shipped]) -> Iterator[tuple[Shipp
                 order.append(waiting.pop(link.target.path))
 
 
-def _is_delayed(user: Shipped, link: Link) -> bool:
+def is_delayed(user: Shipped, link: Link) -> bool:
     optional = any(each.optional and each.name == link.name for each in user.binary.needed)
     return optional and not link.first and any(s.library == link.name for s in user.binary.imports)

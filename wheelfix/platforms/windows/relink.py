@@ -7,7 +7,7 @@ from wheelfix.binary.model import Binary
 from wheelfix.errors import WheelfixError
 from wheelfix.platforms.base import Link, Shipped
 from wheelfix.platforms.windows.search import pe
-from wheelfix.text import describe_symbol, describe_symbols, did_you_mean
+from wheelfix.text import quote
 
 ANCHOR = "wheelfix_anchor"
 
@@ -55,26 +55,11 @@ def _own_exports(library: Binary) -> list[str]:
 def _load(user: Shipped, link: Link, imported: list[str]) -> Load:
     """The loader skips an import that names no symbol, and refuses one that names a false one."""
     name = new_name(link)
-    if link.target is None:
-        if link.symbol is None and name.lower() not in imported:
-            raise WheelfixError(
-                f"{user.member} must import a symbol to load {name}, which is not at hand.",
-                f"Name one of its exports: --force-load '{user.file_name}={link.name}:SYMBOL'",
-            )
+    if link.symbol or name.lower() in imported:
         return Load(name, link.symbol)
-    exports = _own_exports(link.target.binary)
-    if link.symbol is None:
-        return Load(name, exports[0] if exports else ANCHOR)
-    # People paste what they would give to /include:, which is __imp_f, or __imp__f on 32 bits.
-    bare = link.symbol.removeprefix("__imp_")
-    narrow = bare.removeprefix("_") if user.binary.architecture == "win32" else bare
-    for spelling in (link.symbol, bare, narrow):
-        if spelling in link.target.binary.exports:
-            return Load(name, spelling)
-    named = [each for each in exports if not each.startswith("#")]
-    hint = did_you_mean(bare, named) or f"It exports {describe_symbols(named) or 'no names'}."
-    raise WheelfixError(
-        f"{link.name} does not export {describe_symbol(link.symbol)}, so {user.member} would not "
-        "load on Windows.",
-        f"{hint} Leave out :SYMBOL to have one chosen.",
-    )
+    if link.target is None:
+        raise WheelfixError(
+            f"{user.member} must import a symbol to load {name}, which is not at hand.",
+            f"Name one of its exports: --force-load {quote(f'{user.file_name}={name}:SYMBOL')}",
+        )
+    return Load(name, next(iter(_own_exports(link.target.binary)), ANCHOR))
