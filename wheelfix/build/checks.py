@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
-import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from wheelfix.cuda import conformance, fatbin
 from wheelfix.cuda.model import Container
 from wheelfix.cuda.targets import format_targets
 from wheelfix.errors import MalformedBinaryError, WheelfixError
+from wheelfix.findings import Code, Finding, is_ignored
 from wheelfix.linking.protobuf import is_protobuf_library, is_protobuf_symbol
 from wheelfix.text import describe_symbols
 from wheelfix.wheel.archive import Archive, Member
@@ -98,11 +97,5 @@ def _unbuilt(recipe: Recipe, contents: Contents) -> Iterator[str]:
                 yield f"{name} {gap.text}"
 
 
-def _ignored(recipe: Recipe, code: str, file: str) -> bool:
-    rules = (rule.partition(":") for rule in recipe.repair.ignore)
-    return any(
-        fnmatch.fnmatchcase(name, pattern or "*")
-        for ignored, _, pattern in rules
-        if ignored == code
-        for name in (file, posixpath.basename(file))
-    )
+def _ignored(recipe: Recipe, code: Code, file: str) -> bool:
+    return is_ignored(Finding(code, "error", file, ""), recipe.repair.ignore)

@@ -16,6 +16,7 @@ from wheelfix.build.options import BuildOptions
 from wheelfix.build.project import Project
 from wheelfix.cuda.targets import Target, format_targets
 from wheelfix.errors import InputError
+from wheelfix.findings import check_ignore_rules
 from wheelfix.progress import log
 from wheelfix.repair.options import RepairOptions
 from wheelfix.text import did_you_mean, parse_size
@@ -122,6 +123,7 @@ def _repair_options(
 ) -> RepairOptions:
     fields = {key.replace("-", "_"): values[key] for key in settings.REPAIR_KEYS if key in values}
     fields["lib_path"] = [project.folder / path for path in fields.get("lib_path", ())]
+    check_ignore_rules(fields.get("ignore", ()))
     if "max_size" in fields:
         fields["max_size"] = parse_size(fields["max_size"])
     return RepairOptions(plat=plat, sm=format_targets(targets) or None, **fields)

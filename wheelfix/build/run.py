@@ -22,9 +22,11 @@ from wheelfix.findings import Report, Result
 from wheelfix.linking.inputs import expand_wheels
 from wheelfix.progress import log, task
 from wheelfix.repair.run import repair_wheels
+from wheelfix.text import quote
 from wheelfix.verify.options import VerifyOptions
 from wheelfix.verify.run import verify_wheels
 from wheelfix.wheel.name import WheelName
+from wheelfix.wheel.output import whole_file
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f90")
 
@@ -170,8 +172,8 @@ def _deliver(report: Report, out_dir: Path) -> Iterable[tuple[Result, bool]]:
             _warn_of_older_builds(wheel, out_dir)
         else:
             failed.add(WheelName.parse(wheel.name).key)
-        place = _publish(wheel, out_dir if passed else cache.root() / "rejected")
-        yield replace(result, path=str(place)), passed
+        folder = out_dir if passed else cache.root() / "rejected"
+        yield _moved(result, folder / wheel.name), passed
 
 
 def _warn_of_older_builds(wheel: Path, out_dir: Path) -> None:
@@ -182,14 +184,11 @@ def _warn_of_older_builds(wheel: Path, out_dir: Path) -> None:
             log.info("%s, from another build, stays where it is", other)
 
 
-def _publish(wheel: Path, folder: Path) -> Path:
-    partial = folder / f".{wheel.name}.{os.getpid()}.partial"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            shutil.copyfile(wheel, partial)
-            return partial.replace(folder / wheel.name)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise WheelfixError(f"{wheel.name} cannot be written to {folder}: {error}.") from error
+def _moved(result: Result, place: Path) -> Result:
+    """Copy a result's wheel, and let the fixes that name it follow."""
+    wheel = Path(result.path)
+    with whole_file(place, protected=wheel) as output, wheel.open("rb") as file:
+        shutil.copyfileobj(file, output)
+    old, new = quote(result.path), quote(str(place))
+    findings = (replace(f, fix=f.fix.replace(old, new)) for f in result.findings)
+    return replace(result, path=str(place), findings=tuple(findings))

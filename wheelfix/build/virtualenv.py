@@ -76,7 +76,14 @@ class VirtualEnvironment:
         pip = [str(self.python), "-m", "pip"]
         if self._version >= _OLDEST_FOR_OUR_PIP:
             pip = [sys.executable, "-m", "pip", "--python", str(self.python)]
-        command = [*pip, "install", *_QUIET, "--no-warn-script-location", *arguments]
+        command = [
+            *pip,
+            "install",
+            *_QUIET,
+            "--no-warn-script-location",
+            "--no-compile",
+            *arguments,
+        ]
         env = without_python_paths(base_environment())
         self._log.run(f"Installing {what}", command, env, cwd=self.folder)
 
