@@ -21,8 +21,10 @@ _MEANT_TWICE = re.compile(
     r"|__(?:start|stop)_\w+|(?:__)?data_start|main|MAIN__|Py(?:Init|ModExport)_\w+"
     # Hooks that are there to be overridden.
     r"|\w*xerbla\w*|_Z(?:n[wa]|d[la])\w+"
+    # Types are defined wherever they are used, even where a version script makes them strong.
+    r"|_ZT[VISTC]\w+"
     # The parts of a newer C++ runtime that a compiler for an old system links in.
-    r"|_Z(?:T[VISTC]|Thn?\d+_|Tv\w+?_|GV|GTt)?Z?N?[VK]*(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)\w+"
+    r"|_Z(?:Thn?\d+_|Tv\w+?_|GV|GTt)?Z?N?[VK]*(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)\w+"
     r"|__cxa_\w+|__gxx_\w+|_Unwind_\w+"
 )
 _MOST_BY_ACCIDENT = 8

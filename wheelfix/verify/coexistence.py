@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from wheelfix.findings import Finding, Severity
@@ -12,7 +11,7 @@ from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Image
 from wheelfix.linking.linkage import Linkage
 from wheelfix.linking.protobuf import is_protobuf_symbol
-from wheelfix.text import describe_symbol
+from wheelfix.text import describe_symbol, quote
 from wheelfix.verify.clashes import clashes
 from wheelfix.verify.context import Context
 from wheelfix.verify.neighbours import answers_for, former_name, identity, linkages_beside, requires
@@ -171,6 +170,6 @@ def _use_theirs(own: Image, other: Image, otherwise: str) -> str:
     if other.owner is None or other.owner is own.owner or former_name(own) != former_name(other):
         return otherwise
     return (
-        "Leave the copy out, and repair the wheel as it was built: "
-        f"wheelfix repair WHEEL --with {shlex.quote(other.owner.label)}"
+        "Link to the other wheel's copy: "
+        f"wheelfix repair UNREPAIRED_WHEEL --with {quote(other.owner.label)}"
     )

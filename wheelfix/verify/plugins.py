@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from wheelfix.findings import Finding
@@ -14,7 +13,7 @@ from wheelfix.linking.environment import Image, unhashed
 from wheelfix.linking.linkage import Linkage
 from wheelfix.linking.preloading import loads_by_name
 from wheelfix.linking.protobuf import is_protobuf_symbol
-from wheelfix.text import describe_symbol, listing
+from wheelfix.text import describe_symbol, listing, quote
 from wheelfix.verify.context import Context
 
 _REGISTERS = re.compile(r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)")
@@ -150,5 +149,5 @@ def _finding(linkage: Linkage, plugins: Sequence[Image], call: str) -> Finding:
     fix = f"Load it in __init__.py with ctypes.CDLL, by the path of {plugin.file_name}."
     if extension:
         load = f"{glob.escape(extension.member)}={plugin.file_name}"
-        fix = shlex.join(["wheelfix", "repair", linkage.wheel.label, "--force-load", load])
+        fix = f"wheelfix repair {quote(linkage.wheel.label)} --force-load {quote(load)}"
     return Finding("plugin-not-loaded", "warning", plugin.member, message, fix)

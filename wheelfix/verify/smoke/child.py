@@ -139,8 +139,9 @@ def contain() -> None:
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
-        set_child_subreaper = 36
-        ctypes.CDLL(None).prctl(set_child_subreaper, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        # Adopt orphans (PR_SET_CHILD_SUBREAPER), and get SIGKILL when the parent dies.
+        for option, value in ((36, 1), (1, 9)):
+            ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def trap_signals(recorder: Recorder) -> object:

@@ -33,12 +33,10 @@ def find_culprit(trial: Trial, natives: Natives, rerun: Rerun, can_trap: bool) -
     if trial.ending.status is None:
         # Each further run would last as long as the limit.
         return _in_progress(trial)
-    if (
-        can_trap
-        and trial.ending.signal
-        and (found := _from_stack(rerun(trial.steps, True), natives))
-    ):
-        return found
+    if can_trap and trial.ending.signal:
+        again = rerun(trial.steps, True)
+        if again.ending.signal == trial.ending.signal and (found := _from_stack(again, natives)):
+            return found
     suspect = _in_progress(trial) if not trial.finished else None
     if suspect:
         libraries = [native.path for native in natives.closure(suspect.path)]

@@ -148,9 +148,7 @@ class Examination:
             owner.findings.append(finding)
             verdict.blame = "" if owner is verdict else f"its check failed; see {plugins[0].owner}"
         else:
-            verdict.findings.append(
-                messages.failed_step(failures, verdict.subject, natives, "error", when)
-            )
+            verdict.findings.append(messages.failed_step(failures, verdict.subject, natives, when))
 
     def _report_crash(self, trial: Trial, verdict: _Verdict, when: str) -> None:
         natives = self._natives

@@ -10,6 +10,7 @@ from wheelfix.text import listing
 from wheelfix.verify.smoke.steps import own_packages
 from wheelfix.verify.smoke.subjects import Natives, Subject
 from wheelfix.verify.smoke.trial import Failure, Trial
+from wheelfix.wheel.layout import locate
 
 Probe = Callable[[Sequence[str]], list[str]]
 """Returns those of these libraries that this machine cannot load."""
@@ -51,8 +52,7 @@ def _excuse_refusal(
     failure: Failure, refused: str, subject: Subject, natives: Natives, probe: Probe
 ) -> str | None:
     if refused not in natives.by_path:
-        name = re.split(r"[/\\]", refused)[-1]
-        return f"this machine lacks {name}" if subject.leaves_to_machine(name) else None
+        return _excuse_foreign_library(refused, subject)
     links = [
         link
         for native in natives.closure(refused)
@@ -72,7 +72,20 @@ def _excuse_refusal(
     return None
 
 
+def _excuse_foreign_library(path: str, subject: Subject) -> str | None:
+    *folders, name = re.split(r"[/\\]", path)
+    if "site-packages" in folders:
+        return None
+    if "lib-dynload" in folders or "DLLs" in folders:
+        return f"this Python cannot load its own {name}"
+    return f"this machine lacks {name}" if subject.leaves_to_machine(name) else None
+
+
 def _is_own_module(name: str, subject: Subject) -> bool:
+    if any(
+        re.fullmatch(rf"{re.escape(name)}\.[^/]*(?:so|pyd)", locate(x)[1]) for x in subject.members
+    ):
+        return True
     return any(f"{name}.".startswith(f"{package}.") for package in own_packages(subject))
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import glob
 import re
-import shlex
 from collections.abc import Sequence
 
-from wheelfix.findings import Code, Finding, Severity
-from wheelfix.text import demangle, describe_symbol, listing
+from wheelfix.findings import Code, Finding
+from wheelfix.text import demangle, describe_symbol, listing, quote
 from wheelfix.verify.smoke.culprit import Culprit
 from wheelfix.verify.smoke.excuses import undefined_symbol
 from wheelfix.verify.smoke.order import Cure
@@ -22,27 +21,25 @@ _ENVIRONMENT = re.compile(
     r"(?:lib[/\\](?:[\w.]+[/\\])?site-packages[/\\])?",
     re.IGNORECASE,
 )
-_LONGEST_QUOTE = 500
+_LONGEST_EXCERPT = 500
 
 
 def failed_step(
-    failures: Sequence[Failure], subject: Subject, natives: Natives, severity: Severity, when: str
+    failures: Sequence[Failure], subject: Subject, natives: Natives, when: str
 ) -> Finding:
     """One finding for steps that failed in the same way."""
     first = failures[0]
-    text = _quote(first.text)
+    text = _excerpt(first.text)
     if (symbol := undefined_symbol(text)) and demangle(symbol) != symbol:
         text = text.replace(symbol, describe_symbol(symbol), 1)
     steps = listing([str(failure.step) for failure in failures], 2)
     place = f", at {first.place}" if first.place else ""
     message = _sentence(f"{when}{steps} failed{place}: {text}")
     file = natives.member(first.refused or first.step.path, subject.key)
-    if first.refused:
-        fix = f"wheelfix repair {shlex.quote(subject.path)} --smoke"
-        fix += " --lib-path FOLDER_OF_THE_LIBRARIES_IT_WAS_LINKED_TO"
-    else:
-        fix = _reproduction(first.step, subject)
-    return Finding("load-failed", severity, file, message, fix)
+    members = {native.shipped.member for native in natives.closure(first.refused or "")}
+    known = (x.fix for x in subject.static if x.severity == "error" and x.file in members)
+    fix = next(known, "") or _reproduction(first.step, subject)
+    return Finding("load-failed", "error", file, message, fix)
 
 
 def crash(
@@ -62,8 +59,8 @@ def crash(
     else:
         message = f"{when}the process {trial.fate} during {trial.current or 'start-up'}"
         message += f",{where}." if where else "."
-    if trial.ending.signal != "SIGSEGV" and (said := trial.ending.last_lines(3)):
-        message += f" Its last output: {_quote(' / '.join(said))}"
+    if trial.ending.signal != "SIGSEGV" and (said := trial.ending.last_lines(4)):
+        message += f" Its last output: {_excerpt(' / '.join(said))}"
     step = trial.current or next(iter(trial.steps), None)
     fix = _reproduction(step, subject, debugger=bool(trial.ending.signal))
     if trial.ending.status is None:
@@ -94,7 +91,7 @@ def plugin_not_loaded(
     names = listing(natives.label(each.path, plugin.owner) for each in plugins)
     message = (
         f"Nothing loads {names}, so what it registers when it loads is missing: the check fails "
-        f"({_quote(failure.text)}), and passes once it is loaded."
+        f"({_excerpt(failure.text)}), and passes once it is loaded."
     )
     fix = _load_by_path(plugin)
     if loader:
@@ -110,8 +107,8 @@ def strays(found: Sequence[Stray], subject: Subject) -> Finding:
     )
     if others:
         message += f" The same goes for {listing(each.name for each in others)}."
-    name = shlex.quote(first.name)
-    fix = f"wheelfix repair {shlex.quote(subject.path)} --include {name}"
+    name = quote(first.name)
+    fix = f"wheelfix repair {quote(subject.path)} --include {name}"
     fix += f"  # if the wheel works without it: --exclude {name}"
     return Finding("missing-library", "warning", "", _sentence(message), fix)
 
@@ -121,7 +118,7 @@ def force_load(user: Native, library: Native, natives: Natives) -> str:
     name = next(known, library.shipped.file_name).rpartition("/")[2]
     words = ["wheelfix", "repair", natives.labels[user.owner]]
     words += ["--with", natives.labels[library.owner]] if library.owner != user.owner else []
-    return shlex.join([*words, "--force-load", f"{glob.escape(user.shipped.member)}={name}"])
+    return _command([*words, "--force-load", f"{glob.escape(user.shipped.member)}={name}"])
 
 
 def _load_by_path(library: Native) -> str:
@@ -129,7 +126,7 @@ def _load_by_path(library: Native) -> str:
 
 
 def _reproduction(step: Step | None, subject: Subject, debugger: bool = False) -> str:
-    install = shlex.join(["pip", "install", subject.path])
+    install = _command(["pip", "install", subject.path])
     if step is None or step.kind == "check":
         return f"{install}  # then run the check"
     code = f"import {step.target}"
@@ -138,12 +135,16 @@ def _reproduction(step: Step | None, subject: Subject, debugger: bool = False) -
     words = ["python", "-X", "faulthandler", "-c", code]
     if debugger and subject.platform and subject.platform.format == "elf":
         words = ["gdb", "-batch", "-ex", "run", "-ex", "bt", "--args", "python", "-c", code]
-    return f"{install} && {shlex.join(words)}"
+    return f"{install} && {_command(words)}"
 
 
-def _quote(text: str) -> str:
+def _command(words: Sequence[str]) -> str:
+    return " ".join(map(quote, words))
+
+
+def _excerpt(text: str) -> str:
     text = " ".join(_ENVIRONMENT.sub("", text).split())
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]}..."
 
 
 def _sentence(text: str) -> str:

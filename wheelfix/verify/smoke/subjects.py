@@ -35,8 +35,11 @@ class Subject:
     static: Sequence[Finding] = ()
 
     def leaves_to_machine(self, library: str) -> bool:
-        """Whether the policy or an exclusion lets the wheel expect this on a user's machine."""
-        if self.platform and self.platform.supplier(library):
+        """Whether the policy or an exclusion lets the wheel expect this on a user's machine.
+
+        No policy binds a pure wheel.
+        """
+        if self.platform is None or self.platform.supplier(library):
             return True
         return any(fnmatchcase(library, pattern) for pattern in self.exclude)
 
