@@ -9,7 +9,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from wheelfix.build.options import BuildOptions
-    from wheelfix.build.run import build_wheels
+    from wheelfix.build.run import Built, build_wheels
     from wheelfix.errors import InputError, WheelfixError
     from wheelfix.findings import Finding, Report, Result
     from wheelfix.repair.options import RepairOptions
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BuildOptions",
+    "Built",
     "Finding",
     "InputError",
     "RepairOptions",
@@ -35,7 +36,7 @@ __all__ = [
 
 _HOMES = {
     "build.options": ("BuildOptions",),
-    "build.run": ("build_wheels",),
+    "build.run": ("Built", "build_wheels"),
     "errors": ("InputError", "WheelfixError"),
     "findings": ("Finding", "Report", "Result"),
     "repair.options": ("RepairOptions",),

@@ -27,6 +27,10 @@ class Dependency:
     provider: Provider | None = None
     """The absent wheel that supplies a `declared` library."""
 
+    @property
+    def is_broken(self) -> bool:
+        return self.status in ("missing", "unreachable") and not self.needed.optional
+
 
 @dataclass(eq=False)
 class Load:
@@ -109,9 +113,9 @@ class Loader:
                 self.environment, chain[0], stray
             ):
                 return Dependency(needed, "preloaded", stray)
-        if strays:
-            return Dependency(needed, "unreachable", strays[0])
         provider = self.known_provider(needed.name, chain, extras=True)
+        if strays and not provider:
+            return Dependency(needed, "unreachable", strays[0])
         provider = provider or self.implied_provider(needed.name, chain)
         return Dependency(needed, "declared" if provider else "missing", provider=provider)
 

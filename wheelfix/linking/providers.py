@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+_NUMBERED_BY_CUDA = re.compile(r"(?:cudart|cublas|nvrtc|nvJitLink)\D*(?:64_)?(1[12])")
 _FLAVOUR = re.compile(r"-(cu\d+|cpu|gpu)\b")
 
 
@@ -29,6 +30,15 @@ class Provider:
 
     def supplies(self, library: str) -> bool:
         return any(fnmatchcase(library.lower(), pattern) for pattern in self.libraries)
+
+    def package_for(self, libraries: Iterable[str]) -> str:
+        """Its name on the index. For CUDA 11 and 12 that ends in the version."""
+        match = _NUMBERED_BY_CUDA.search(" ".join(libraries))
+        return (
+            f"{self.wheel}-cu{match[1]}"
+            if match and self.wheel.startswith("nvidia-")
+            else self.wheel
+        )
 
     def may_define(self, symbol: str) -> bool:
         return re.match(self.symbols, symbol) is not None

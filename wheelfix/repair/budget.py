@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,17 +30,10 @@ def warnings(plan: Plan) -> Iterator[str]:
     )
     providers = {name: provider for name in largest if (provider := known_provider(name))}
     if providers:
-        suffix = _cuda_suffix(largest)
-        wheels = (p.wheel + suffix * p.wheel.startswith("nvidia-") for p in providers.values())
+        wheels = (provider.package_for(largest) for provider in providers.values())
         flags = " ".join(f"--exclude {quote(name)}" for name in providers)
         message += f" Depend on {listing(dict.fromkeys(wheels), 99)} instead, and pass {flags}"
     yield message
-
-
-def _cuda_suffix(libraries: list[str]) -> str:
-    """NVIDIA's wheels for CUDA 11 and 12 end in the version. These libraries are numbered by it."""
-    match = re.search(r"(?:cudart|cublas|nvrtc|nvJitLink)\D*(?:64_)?(1[12])", " ".join(libraries))
-    return f"-cu{match[1]}" if match else ""
 
 
 def _deflated_size(path: Path) -> int:

@@ -178,7 +178,6 @@ def unresolved_links(staged: Sequence[Staged], context: Sequence[Distribution]) 
             linkage = Linkage(loader, wheel)
             for image in linkage.own:
                 for _, dependency in linkage.dependencies(image):
-                    broken = dependency.status in ("missing", "unreachable")
-                    name, optional, _ = dependency.needed
-                    if broken and not optional and not platform.absence(name):
+                    name = dependency.needed.name
+                    if dependency.is_broken and not platform.absence(name):
                         yield f"{image.member} would not find {name}"

@@ -91,10 +91,8 @@ def _protobuf_remark(name: str) -> str:
 def _describe(gaps: list[_Gap], severity: Severity, reason: str, fix: str) -> Finding:
     users = _Gap(gaps[0].dependency, {user: None for gap in gaps for user in gap.users})
     library = base_name(gaps[0].name)
-    if not fix and (provider := known_provider(library)):
-        fix = (
-            f"Add {provider.wheel} (for your CUDA version, if it has several) to the dependencies."
-        )
+    if not fix and (provider := known_provider(library)) and provider.folder:
+        fix = f"Add {provider.package_for([library])} to dependencies in pyproject.toml."
     return Finding(
         "missing-library",
         severity,

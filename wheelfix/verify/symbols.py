@@ -127,7 +127,7 @@ def _underlinked(linkage: Linkage, provider: Image | str, cause: _Cause) -> Find
         name, fix = provider.label_from(linkage.wheel), repair_command(linkage, provider)
     return Finding(
         "underlinked",
-        cause.severity(linkage),
+        "error" if cause.certain else "warning",
         cause.file,
         f"{cause.what} from {name}, without naming that library as needed.",
         fix,

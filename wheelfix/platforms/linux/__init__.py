@@ -14,6 +14,7 @@ from wheelfix.binary.model import Binary, Format
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.findings import Finding
 from wheelfix.platforms.base import (
+    Absence,
     Bootstrap,
     Placed,
     Platform,
@@ -97,6 +98,13 @@ class LinuxPlatform(Platform):
         if system.LIBPYTHON.fullmatch(name):
             return "interpreter"
         return "driver" if system.DRIVER.fullmatch(name) else None
+
+    def absence(self, name: str) -> Absence | None:
+        for pattern, machines in ((system.DESKTOP, "desktops"), (system.RDMA, "RDMA machines")):
+            if pattern.fullmatch(name):
+                fix = "Tell your users to install it, and pass --exclude for it."
+                return Absence("warning", f"As a rule only {machines} have it.", fix)
+        return None
 
     def search(self, name: str, chain: Sequence[Placed], paths: SearchPaths) -> Iterator[str]:
         return search.candidates(name, chain, paths, self._family)

@@ -19,6 +19,11 @@ DRIVER = re.compile(
     r"|OpenGL)\.so[\d.]*"
 )
 LIBC = "libc.so.6"
+# No policy lists these, but they talk to a machine's own services, so packages leave them to it.
+DESKTOP = re.compile(
+    r"lib(xcb[\w-]*|X11-xcb|xkbcommon[\w-]*|wayland-\w+|dbus-1|drm|gbm|udev|asound|pulse)\.so[\d.]*"
+)
+RDMA = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa)\.so[\d.]*")
 
 # Most system libraries version their symbols, which then name their library. These patterns are
 # for the rest, and for a binary that never named the library at all. The first is the one to add.

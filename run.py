@@ -1,0 +1,51 @@
+"""Run wheelfix or its tests from a fresh clone, in an environment that this sets up in .venv.
+
+python3 run.py demo               build the shipped recipes for three GPUs, and verify them
+python3 run.py test [PYTEST...]   run the tests
+python3 run.py wheelfix ARGS...   run any wheelfix command
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def python(*arguments):
+    if status := subprocess.call([PYTHON, *arguments], cwd=ROOT):
+        sys.exit(status)
+
+
+def set_up(extras):
+    stamp = ENVIRONMENT / f"installed-{extras or 'plain'}"
+    project = (ROOT / "pyproject.toml").read_bytes()
+    if not stamp.exists() or stamp.read_bytes() != project:
+        print(f"Installing wheelfix into {ENVIRONMENT}", file=sys.stderr)
+        if not PYTHON.exists():
+            venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        python("-m", "pip", "install", "--quiet", "--editable", f".[{extras}]" if extras else ".")
+        stamp.write_bytes(project)
+
+
+def main(command="", *arguments):
+    if command == "demo":
+        set_up("")
+        python("-m", "wheelfix", "build", "--sm", "61,70,86", *arguments)
+        python("-m", "wheelfix", "verify", "dist/*.whl")
+    elif command == "test":
+        set_up("headers,test")
+        python("-m", "pytest", "--numprocesses", "auto", "--dist", "loadgroup", *arguments)
+    elif command == "wheelfix":
+        set_up("")
+        sys.exit(subprocess.call([PYTHON, "-m", "wheelfix", *arguments]))
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
