@@ -94,6 +94,9 @@ class WindowsPlatform(Platform):
                 f"--plat {plat} does not fit {self._wheel.filename}.",
                 f"Leave it out: the wheel is for {listing(self.architectures)}.",
             )
+        for finding in checks.check_python_dll(self._wheel, binaries):
+            if finding.severity == "error":
+                raise WheelfixError(finding.message, finding.fix)
         if not self._tags:
             raise WheelfixError(
                 f"{self._wheel.filename} is for {self.architectures[0]}, which has no wheel tag.",

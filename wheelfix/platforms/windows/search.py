@@ -34,13 +34,14 @@ def toolset(version: tuple[int, int]) -> tuple[int, int]:
 def installed_folders(chain: Sequence[Placed], registered: Sequence[str]) -> Iterator[str]:
     """Python and ctypes search the root's folder and those that were added, but never PATH.
 
-    A DLL's own folder is not searched for its imports, unless it is the root.
+    A DLL in any other folder can only have been loaded by its path, as a root itself. So the
+    folder of each in the chain counts.
     """
     root, user = chain[0], chain[-1]
     flags = pe(user.binary).load_flags & _ALL_SEARCH_FLAGS
     is_program = root.binary.kind == "executable"
     if not flags or (is_program and flags & (_PROGRAM_FOLDER | _DEFAULT_FOLDERS)):
-        yield root.folder
+        yield from dict.fromkeys(each.folder for each in chain)
     if flags & _OWN_FOLDER:
         yield user.folder
     if not is_program and (not flags or flags & (_ADDED_FOLDERS | _DEFAULT_FOLDERS)):
