@@ -85,6 +85,9 @@ def test_bad_input(tmp_path, library, fatbin):
         assert said in wheelfix("slim", given, "--sm", sm, "-w", into, status=status).stderr
     assert wheel.read_bytes() == original
     assert not list(out.glob("*"))
+    mixed = make_wheel(tmp_path, "mixed", {"bad.fatbin": fatbin[:-100], "good.fatbin": fatbin})
+    options = SlimOptions(sm="86", wheel_dir=out, ignore=["malformed-binary:bad.*"])
+    assert slim_wheels([mixed], options)[0].slimmed == ("good.fatbin",)
 
 
 def test_vendored_libraries_only_on_request(tmp_path, library):
@@ -100,9 +103,10 @@ def test_vendored_libraries_only_on_request(tmp_path, library):
 
 
 @pytest.mark.parametrize("flag", ["--slim", "--slim-vendored"])
-def test_repair_slims(tmp_path, library, flag):
+def test_repair_slims(tmp_path, library, fatbin, flag):
+    own = embed(tmp_path / "libown.so", fatbin, fatbin)
     module = extension(tmp_path, "ext", "int answer(void);", "answer()", library)
-    wheel = make_wheel(tmp_path, "demo", {"demo/ext.so": module, "demo/libown.so": library})
+    wheel = make_wheel(tmp_path, "demo", {"demo/ext.so": module, "demo/libown.so": own})
     flags = ["--lib-path", library.parent, "--sm", "86", flag]
     (fixed,) = repair(wheel, *flags, into=tmp_path / "out")
     (vendored,) = [name for name in members(fixed) if name.startswith("demo.libs/")]

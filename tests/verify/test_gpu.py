@@ -72,7 +72,7 @@ def test_show_draws_coverage_and_cost(wheel):
     assert re.search(r"Hopper +sm_90 .* 575\+ +jit", text)
     assert re.search(r"sm_70 +Volta +[\d.]+ kB +#{5}", text)
 
-    gpu = json.loads(wheelfix("show", "--json", wheel).stdout)["results"][0]["gpu"]
+    gpu = json.loads(wheelfix("show", "--json", wheel).stdout)["results"][0]["gpu_code"]
     assert gpu["libraries"][0]["gpu"]["52"] == "none"
     assert list(gpu["compressed_bytes"]) == gpu["libraries"][0]["holds"] == CODES.split()
     assert sum(gpu["compressed_bytes"].values()) == pytest.approx(wheel.stat().st_size, rel=0.15)

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ignore",
         action="append",
-        metavar="gpu-missing:GLOB",
-        help="libraries that need not cover every target",
+        metavar="CODE[:GLOB]",
+        help="gpu-missing or malformed-binary findings that must not stop it",
     )
     flags.add_resources(parser)
 

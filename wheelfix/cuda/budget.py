@@ -13,8 +13,8 @@ from wheelfix.cuda.rules import runs_on
 from wheelfix.cuda.targets import Target, format_targets
 from wheelfix.text import format_size, listing
 
-# Sizes are estimates, so a plan must fit with something to spare.
-_MARGIN = 0.98
+# Savings are estimates, so a plan must fit with this much of them.
+_SURE = 0.9
 _WORTH_SAYING = 0.02
 _LISTED = 16
 
@@ -40,16 +40,17 @@ def _dropping(
     start = _covered(files, asked or built)
     too_large = []
     for kept in _ever_fewer(start):
-        left = size - sum(each.saved_by_slimming(kept) for each in costs.values())
+        saved = sum(each.saved_by_slimming(kept) for each in costs.values())
+        left = max(size - saved, 0)
         command = f"`wheelfix slim --sm {format_targets(kept)}`"
-        if left <= budget * _MARGIN:
+        if size - saved * _SURE <= budget:
             yield f"{command} makes it fit, at about {format_size(left)}."
             yield from _consequences(start, kept)
             return
         too_large.append((left, command))
     if too_large:
         left, command = min(too_large)
-        yield f"Dropping GPUs is not enough: even {command} leaves about {format_size(left)}."
+        yield f"Dropping GPUs may not be enough: even {command} leaves about {format_size(left)}."
 
 
 def _built_targets(costs: Mapping[str, Cost]) -> list[Target]:
@@ -108,7 +109,7 @@ def _compressing(
             with open_file(name) as data:
                 saved += cost.saved_by_compressing(data, costs[name])
     if saved >= size * _WORTH_SAYING:
-        enough = "which fits" if size - saved <= budget * _MARGIN else "which is not enough alone"
+        enough = "which fits" if size - saved * _SURE <= budget else "too much on its own"
         yield (
             "Compiling with `nvcc -Xfatbin=-compress-all --compress-mode=size` (CUDA 12.8 and "
             f"driver 550 or later) keeps every GPU at about {format_size(size - saved)}, {enough}."

@@ -32,7 +32,7 @@ LOOSE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
 
 # The magic and the version of the wrapper that registers a device-linked container.
 _LINKED_WRAPPER = struct.pack("<II", 0x466243B1, 2)
-_MOST_LINKED = 10_000
+_MOST_SECTIONS, _MOST_LINKED = 6, 10_000
 # A PE's pointers include its base, which is a multiple of this.
 _BASE_ALIGNMENT = 1 << 16
 _LARGEST_STUB = 64 << 10
@@ -45,12 +45,14 @@ _Section = tuple[str, int, int, int]
 def read_sections(data: Buffer, sections: Iterable[_Section]) -> tuple[Container, ...]:
     """All GPU code of a library, given its sections as (name, offset, size, address)."""
     known = SECTION_NAMES | _WRAPPER_SECTIONS
-    by_name = {section[0]: section for section in sections if section[0] in known and section[2]}
-    uses_rdc = not _RELOCATABLE_SECTIONS.isdisjoint(by_name)
-    linked = _linked_addresses(data, by_name.values()) if uses_rdc else set()
+    wanted = [section for section in sections if section[0] in known and section[2]]
+    if len(wanted) > _MOST_SECTIONS:
+        raise MalformedBinaryError(f"it has {len(wanted)} sections of GPU code")
+    uses_rdc = any(section[0] in _RELOCATABLE_SECTIONS for section in wanted)
+    linked = _linked_addresses(data, wanted) if uses_rdc else set()
     containers: list[Container] = []
     end = 0
-    for name, offset, size, address in sorted(by_name.values(), key=lambda section: section[1]):
+    for name, offset, size, address in sorted(wanted, key=lambda section: section[1]):
         if name not in SECTION_NAMES:
             continue
         if offset < end:

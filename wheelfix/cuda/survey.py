@@ -27,14 +27,14 @@ class Survey:
         return coverage.least_driver(table[target] for table in self.libraries.values())
 
 
-def survey(files: GpuFiles, open_file: Opener, targets: Sequence[Target] = ()) -> Survey | None:
-    """Without targets, for the usual GPUs and those built for. None if there are no kernels."""
+def survey(files: GpuFiles, open_file: Opener, asked: Sequence[Target] = ()) -> Survey | None:
+    """For the usual GPUs, those built for and those asked for. None if there are no kernels."""
     if not (found := libraries(files)):
         return None
     built = coverage.codes(each for containers in files.values() for each in containers)
-    if not targets:
-        numbers = {*_USUAL, *(code.number for code in built if code.number in cards.GPUS)}
-        targets = [Target(number) for number in sorted(numbers)]
+    numbers = {*_USUAL, *(code.number for code in built if code.number in cards.GPUS)}
+    keys = {(number, "") for number in numbers} | {(each.number, each.suffix) for each in asked}
+    targets = [Target(*key) for key in sorted(keys)]
     tables = {
         library: {target: coverage.cover(library.containers, target) for target in targets}
         for library in found

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +16,12 @@ from wheelfix.cuda.libraries import GpuFiles, libraries
 from wheelfix.cuda.model import Code, Container, Entry
 from wheelfix.cuda.targets import Target, parse_targets
 from wheelfix.errors import EditError, InputError, MalformedBinaryError, WheelfixError
-from wheelfix.findings import check_ignore_rules, is_ignored
+from wheelfix.findings import Finding, check_ignore_rules, is_ignored
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.inputs import Inputs, expand_wheels
 from wheelfix.linking.native import read_native
 from wheelfix.progress import log
-from wheelfix.text import listing
+from wheelfix.text import listing, quote
 from wheelfix.wheel import manifest
 from wheelfix.wheel.output import whole_file
 from wheelfix.wheel.threads import for_each
@@ -62,7 +61,7 @@ def slim_wheels(wheels: Sequence[str | Path], options: SlimOptions) -> list[Slim
     check_ignore_rules(options.ignore)
     with Inputs(options.jobs, options.max_unpacked) as inputs:
         scanned = [inputs.wheel(path) for path in expand_wheels(wheels)]
-        _check_set(scanned)
+        _check_set(scanned, options.ignore)
         for wheel in scanned:
             ignore = (*wheel.manifest.ignore, *options.ignore)
             require_coverage(wheel.archive.path.name, _gpu_files(wheel), targets, ignore)
@@ -76,7 +75,7 @@ def require_coverage(
     findings = [f for f in judge_files(files, targets).findings if f.code == "gpu-missing"]
     missing = [finding for finding in findings if not is_ignored(finding, ignore)]
     if missing:
-        rule = shlex.quote(f"gpu-missing:{missing[0].file}")
+        rule = quote(f"gpu-missing:{missing[0].file}")
         raise WheelfixError(
             f"{title} does not cover every target, so it was not slimmed. {missing[0].message}",
             f"Slim to GPUs that `wheelfix show` lists for it, or build for these. If that file is "
@@ -112,13 +111,17 @@ def slim_file(path: Path, targets: Sequence[Target], name: str = "") -> bool:
     return True
 
 
-def _check_set(wheels: Sequence[Distribution]) -> None:
+def _check_set(wheels: Sequence[Distribution], ignore: Sequence[str]) -> None:
     names = [wheel.archive.path.name for wheel in wheels]
     for name, wheel in zip(names, wheels, strict=True):
         if names.count(name) > 1:
             raise InputError(f"Two inputs are named {name}.", "Slim them into different folders.")
         for member, reason in wheel.malformed.items():
-            raise WheelfixError(f"{member} in {name} is corrupt: {reason}.", "Build it again.")
+            finding = Finding("malformed-binary", "error", member, reason)
+            if not is_ignored(finding, (*wheel.manifest.ignore, *ignore)):
+                rule = quote(f"{finding.code}:{member}")
+                fix = f"Build it again, or leave it as it is with --ignore {rule}."
+                raise WheelfixError(f"{member} in {name} is corrupt: {reason}.", fix)
     if not any(libraries(_gpu_files(wheel)) for wheel in wheels):
         raise WheelfixError(
             f"There are no CUDA kernels in {listing(names)}, so there is nothing to slim.",
