@@ -69,6 +69,15 @@ def test_a_file_is_told_from_the_files_that_it_imports(tmp_path, folder):
     assert facts.proto_files == (f"{folder}/m.proto",)
 
 
+def test_the_release_of_the_headers_is_read_from_the_code(tmp_path):
+    source = (
+        "#include <google/protobuf/stubs/common.h>\nvoid f() { GOOGLE_PROTOBUF_VERIFY_VERSION; }"
+    )
+    data = library(tmp_path / "libuser.so", source, "-O2", compiler="g++").read_bytes()
+    release = run(need("protoc"), "--version").stdout.split()[-1]
+    assert read_protobuf_facts(data, read_binary(data)[0]).version == release
+
+
 def test_other_binaries_are_not_read(tmp_path):
     [binary] = read_binary(library(tmp_path / "libplain.so", "int f;").read_bytes())
     assert read_protobuf_facts(None, binary) is None

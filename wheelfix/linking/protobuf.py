@@ -28,6 +28,9 @@ _LIBRARY = re.compile(
     re.IGNORECASE,
 )
 _SOURCE_FOLDER = re.compile(rb"protobuf-(?:cpp-)?(\d{1,2}\.\d{1,2}(?:\.\d{1,2})?)[/\\]")
+_VERIFY_VERSION = "_ZN6google8protobuf8internal13VerifyVersionEiiPKc"
+# mov esi, 3005000; mov edi, 3005001
+_VERSION_ARGUMENTS = re.compile(rb"\xbe(..[\x1e\x2d\x2e]\0)\xbf(..[\x1e\x2d\x2e]\0)", re.DOTALL)
 # Up to 3.21, libtool's interface number stood in the library's name.
 _BY_INTERFACE = {7: "2.4", 8: "2.5", 9: "2.6", 17: "3.6"}
 _BY_INTERFACE |= {number: f"3.{number - 10}" for number in range(10, 17)}
@@ -43,7 +46,7 @@ _MOST_FILES = 20_000
 @dataclass(frozen=True)
 class ProtobufFacts:
     version: str | None
-    """Of the copy that the binary is or holds, else of the one that it was linked to."""
+    """Of the copy that the binary is or holds, else of the one that it was built against."""
     proto_files: tuple[str, ...]
     """The `.proto` files that it registers in a descriptor pool when it is loaded."""
 
@@ -88,9 +91,29 @@ def read_protobuf_facts(data: Buffer, binary: Binary) -> ProtobufFacts | None:
         for section in binary.sections
         if section.name.rpartition(",")[2].startswith(_CONSTANTS)
     ] or [(0, len(data))]
-    versions = itertools.chain(map(version_in_name, libraries), _source_versions(data, spans))
+    versions = itertools.chain(
+        [version_in_name(binary.soname or "")],
+        _checked_versions(data, binary),
+        map(version_in_name, libraries),
+        _source_versions(data, spans),
+    )
     files = itertools.islice(_registered_files(data, spans), _MOST_FILES)
     return ProtobufFacts(next(filter(None, versions), None), tuple(dict.fromkeys(files)))
+
+
+def _checked_versions(data: Buffer, binary: Binary) -> Iterator[str]:
+    """Older generated code passes the release of its headers to VerifyVersion, as a number."""
+    calls = _VERIFY_VERSION in binary.exports or any(
+        each.name == _VERIFY_VERSION for each in binary.imports
+    )
+    for section in binary.sections if calls and binary.architecture == "x86_64" else ():
+        if section.name.endswith("text"):
+            for match in _VERSION_ARGUMENTS.finditer(
+                data, section.offset, section.offset + section.size
+            ):
+                least, used = (int.from_bytes(each, "little") for each in match.groups())
+                if least % 1000 == 0 and 0 <= used - least < 100:
+                    yield f"{used // 10**6}.{used // 1000 % 1000}.{used % 1000}"
 
 
 def _source_versions(data: Buffer, spans: list[tuple[int, int]]) -> Iterator[str]:

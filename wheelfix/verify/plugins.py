@@ -17,8 +17,12 @@ from wheelfix.text import describe_symbol, listing, quote
 from wheelfix.verify.context import Context
 
 _REGISTERS = re.compile(r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)")
+_NAMES_A_REGISTRY = re.compile(r"[Pp]lugin_?[Rr]egist|[Rr]egister_?[Pp]lugin")
+_LARGE_INTERFACE = 100
 # What compilers, CUDA and Python call on every library's behalf.
-_RUNTIME_SUPPORT = re.compile(r"_*(?:ITM_|Jv_|cuda|hip|register_|Py|mingw|[tua]san|gcov|llvm)")
+_RUNTIME_SUPPORT = re.compile(
+    r"_*(?:ITM_|Jv_|cuda|hip|(?<=_)register_|Cnd_|Py|mingw|[tua]san|gcov|llvm)"
+)
 _OPENS_LIBRARIES = re.compile(r"dlm?open|LoadLibrary|LoadPackagedLibrary")
 _LISTS_FOLDERS = re.compile(r"(?:open|scan)dir|glob(?:64)?$|FindFirstFile|directory_iterator")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml", ".xml", ".ini", ".cfg", ".conf", "entry_points.txt")
@@ -57,10 +61,12 @@ def _registering_call(linkage: Linkage, image: Image) -> str | None:
         and not (each.library and platform.supplier(each.library))
         and not platform.system_definers(each.name)
     ]
-    if named := next(filter(_REGISTERS.search, calls), None):
-        return named
-    # A library that offers nothing can be there only for what its initialisers do.
     offers = image.binary.exports.keys() - image.binary.weak_exports - _IN_EVERY_LIBRARY
+    # A library with a large interface is there to be linked to, whatever else it registers.
+    hint = _REGISTERS if len(offers) < _LARGE_INTERFACE else _NAMES_A_REGISTRY
+    if named := next(filter(hint.search, calls), None):
+        return named
+    # One that offers nothing can be there only for what its initialisers do.
     if offers:
         return None
     at_hand = (call for call in calls if any(call in each.binary.exports for each in load.order))

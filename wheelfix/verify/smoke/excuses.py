@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from wheelfix.text import listing
 from wheelfix.verify.smoke.steps import own_packages
-from wheelfix.verify.smoke.subjects import Natives, Subject
+from wheelfix.verify.smoke.subjects import Native, Natives, Subject
 from wheelfix.verify.smoke.trial import Failure, Trial
 from wheelfix.wheel.layout import locate
 
@@ -99,6 +99,8 @@ def is_optional(failure: Failure, subject: Subject, natives: Natives, trial: Tri
             for native in natives.of(subject.key)
         )
     closure = natives.closure(failure.refused)
+    if _only_warned_of_gaps(closure, subject):
+        return True
     members = {native.shipped.member for native in closure}
     severities = {
         each.severity for each in subject.static if each.code in _LINKING and each.file in members
@@ -106,6 +108,20 @@ def is_optional(failure: Failure, subject: Subject, natives: Natives, trial: Tri
     if severities:
         return "error" not in severities
     return bool(closure and undefined_symbol(failure.text)) and closure[-1].has_global_scope()
+
+
+def _only_warned_of_gaps(closure: Sequence[Native], subject: Subject) -> bool:
+    """One warning may stand for many files, so libraries are looked for by name in the errors."""
+    gaps = {
+        link.name
+        for native in closure
+        for link in native.shipped.links
+        if link.place == "missing" or (link.target and not link.reachable)
+        if link.name not in native.preloaded
+    }
+    reports = [each for each in subject.static if each.code == "missing-library"]
+    errors = [each.message for each in reports if each.severity == "error"]
+    return bool(gaps and reports) and not any(gap in text for gap in gaps for text in errors)
 
 
 def cause_of(failure: Failure) -> str:
