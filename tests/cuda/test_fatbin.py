@@ -21,6 +21,7 @@ from tests.support.cuda import (
 )
 from wheelfix.cuda import images
 from wheelfix.cuda.fatbin import read_containers, read_loose
+from wheelfix.cuda.judge import own_targets
 from wheelfix.errors import MalformedBinaryError
 
 ALL = "-compress-all"
@@ -138,6 +139,14 @@ def test_a_flood_of_headers_is_refused():
     data = (samples()[0][:8] + bytes(8)) * 260_000
     with pytest.raises(MalformedBinaryError, match="more than"):
         read_containers(data, 0, len(data))
+
+
+def test_thousands_of_made_up_targets_are_not_each_judged():
+    entries = [struct.pack("<HHIQ12xI32x8x", 2, 0x101, 64, 8, 1000 + n) for n in range(20_000)]
+    data = b"".join(samples()[0][:8] + struct.pack("<Q", 72) + entry for entry in entries)
+    containers = read_containers(data, 0, len(data))
+    assert len(containers) == 20_000
+    assert own_targets(containers) == []
 
 
 VALUES = st.binary(min_size=1, max_size=4) | st.sampled_from([bytes(8), b"\xff" * 8, b"\0\0\0\x40"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from wheelfix.cli.terminal import defused
@@ -30,7 +31,7 @@ _MEANINGS = {
     "missing": "missing: all that runs there is some older PTX.",
 }
 _ROW_HEADS_WIDTH, _COLUMN_WIDTH = 62, 9
-_BAR_HEADS_WIDTH, _LONGEST_BAR = 40, 40
+_BAR_HEADS_WIDTH, _LONGEST_BAR, _MOST_BARS = 40, 40, 100
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,9 @@ class GpuView:
         costs = self.survey.costs
         room = max(8, min(options.max_width - _BAR_HEADS_WIDTH, _LONGEST_BAR))
         block = "#" if options.ascii_only else "█"
-        for code, size in costs.items():
-            length = round(room * size / max(1, *costs.values()))
+        largest = max(costs.values(), default=0) or 1
+        for code, size in islice(costs.items(), _MOST_BARS):
+            length = round(room * size / largest)
             line = _text(f"  {code!s:<13} {_purpose(code):<10} {format_size(size):>9}  ")
             yield line.append(block * length, "green" if code.kind == "sass" else "cyan")
 

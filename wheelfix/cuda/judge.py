@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from wheelfix.cuda import coverage, drivers
+from wheelfix.cuda import cards, coverage, drivers
 from wheelfix.cuda.coverage import Coverage
 from wheelfix.cuda.libraries import GpuFiles, KernelNames, Library, Opener, libraries
 from wheelfix.cuda.model import Container
@@ -60,8 +60,9 @@ def judge_files(
 
 
 def own_targets(containers: Sequence[Container]) -> list[Target]:
-    """The GPUs that something in a library was compiled for."""
-    return [Target(number) for number in sorted({c.number for c in coverage.codes(containers)})]
+    """The known GPUs that something in a library was compiled for."""
+    numbers = {code.number for code in coverage.codes(containers)}
+    return [Target(number) for number in cards.GPUS if number in numbers]
 
 
 def _grouped(
