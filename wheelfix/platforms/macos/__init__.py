@@ -17,6 +17,7 @@ from wheelfix.findings import Finding
 from wheelfix.platforms.base import (
     Bootstrap,
     Placed,
+    Platform,
     SearchPaths,
     Shipped,
     Supplier,
@@ -27,6 +28,7 @@ from wheelfix.platforms.base import (
 from wheelfix.platforms.macos import checks, search, system, tags
 from wheelfix.platforms.macos.relink import Relinker, aliases
 from wheelfix.platforms.options import PlatformOptions
+from wheelfix.progress import log
 from wheelfix.text import listing
 from wheelfix.wheel.layout import locate
 from wheelfix.wheel.name import WheelName
@@ -34,7 +36,7 @@ from wheelfix.wheel.name import WheelName
 _TARGET_VARIABLE = "MACOSX_DEPLOYMENT_TARGET"
 
 
-class MacosPlatform:
+class MacosPlatform(Platform):
     name = "macos"
     format: Format = "macho"
     flat_namespace = False
@@ -64,6 +66,8 @@ class MacosPlatform:
         self.architectures: tuple[str, ...] = tuple(dict.fromkeys([*self._tagged, *required]))
         self._rpaths = {rpath.rstrip("/") for binary in binaries for rpath in binary.search_paths}
         self._python_folder = _python_folder(options.executable_path)
+        if options.strip:
+            log.warning("--strip does nothing to a macOS wheel. Link with -Wl,-S,-x instead.")
 
     def fold(self, text: str) -> str:
         # A Mac's disk ignores case unless its owner went out of their way.
