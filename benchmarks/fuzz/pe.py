@@ -49,9 +49,7 @@ def check(data, scratch):
     with suppress(MalformedBinaryError, EditError):
         for binary in read(data):
             assert all(s.offset + s.size <= len(data) for s in binary.sections if s.size)
-            forwarded = {each.library for each in binary.forwards.values()}
-            names = [name for name in binary.needed_names if name not in forwarded]
-            rename = {name: "x" * (len(data) % 500) + ".dll" for name in names}
+            rename = {name: "x" * (len(data) % 500) + ".dll" for name in binary.needed_names}
             change = Edit(rename=rename, clear_load_flags=True, strip=len(data) % 2 == 0)
             (scratch / "in").write_bytes(data)
             edit(scratch / "in", scratch / "out", {binary.architecture: change}, "auto")

@@ -110,7 +110,9 @@ def test_delay_import_is_renamed(tmp_path):
 @pytest.mark.parametrize("name", ["real-1234.dll", "real-1.2-abc.dll"])
 def test_forwarder_is_renamed(tmp_path, name):
     msvc(tmp_path / name, LIBRARY)
-    front = msvc(tmp_path / "front.dll", "", link_flags=["/export:value=real.value,@5"])
+    exports = ["value=real.value,@5", "unnamed,@9,NONAME", "stays=kernel32.#4,@20,NONAME"]
+    flags = [f"/export:{each}" for each in exports]
+    front = msvc(tmp_path / "front.dll", 'extern "C" void unnamed() {}', link_flags=flags)
     program = msvc(tmp_path / "program.exe", PROGRAM, [front])
     assert status(program) != 42
     assert edited(front, rename={"real.dll": name}).forwards["#5"].library == name

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 _SPLICED_LINES = re.compile(r"^(?:.*\\[ \t]*\n)+.*", re.MULTILINE)
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _INCLUDE = re.compile(
     r"""^[^\S\n]*(?:\#|%:)[^\S\n]*(?:include|import|embed)\w*[ \t]*(?:["<]([^">\n]*))?.*""", re.M
 )

@@ -60,31 +60,29 @@ def _renames(change: Edit) -> dict[str, str]:
 
 def _edited(original: Buffer, scratch: Path, change: Edit, added: list[Load]) -> bytearray:
     image, renames = Image(original), _renames(change)
-    exports = read_exports(image)
-    forwards = {
-        export.ordinal: (renames[library], export.forward.name)
-        for export in exports
-        if export.forward and (library := (export.forward.library or "").lower()) in renames
-    }
     anchor = change.anchor_export
-    if any(anchor in export.names for export in exports):
+    if any(anchor in export.names for export in read_exports(image)):
         anchor = None
-    if hybrid_kind(image) and (added or anchor or forwards or change.first):
+    forwards = (export.forward.library or "" for export in read_exports(image) if export.forward)
+    if hybrid_kind(image) and (
+        added or anchor or change.first or any(each.lower() in renames for each in forwards)
+    ):
         raise EditError("an ARM64X or ARM64EC file keeps a second set of tables", _LINK_IT)
 
     data = without_trailer(image)
     patch.unbind(data)
-    if added or anchor or forwards:
+    if added or anchor:
         from wheelfix.binary.pe.rebuild import rebuild
 
-        patch.make_room_for_headers(data, bool(added) + bool(anchor or forwards))
+        patch.make_room_for_headers(data, bool(added) + bool(anchor))
         scratch.write_bytes(data)
         del data  # LIEF needs the memory.
-        rebuild(scratch, added, anchor, forwards)
+        rebuild(scratch, added, anchor)
         with mapped_file(scratch) as rebuilt:
             data = bytearray(rebuilt)
         patch.align_slots(data, {load.name for load in added})
     patch.rename_imports(data, renames)
+    patch.rename_forwarders(data, renames)
     if change.first:
         patch.move_first(data, [load.name for load in change.first])
     if change.clear_load_flags:

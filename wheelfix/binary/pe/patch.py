@@ -1,7 +1,8 @@
 """Edits that move nothing in memory, made as byte patches.
 
 A rename only needs a new string and a new pointer to it. LIEF would rebuild the whole import
-table for that, takes 0.45 s to import, and ignores renames of delay imports.
+table for that, takes 0.45 s to import, and ignores renames of delay imports. When it
+rebuilds an export table for a forwarder, it damages exports that have no name.
 """
 
 from __future__ import annotations
@@ -21,11 +22,12 @@ from wheelfix.binary.pe.image import (
     Image,
     align,
 )
-from wheelfix.binary.pe.tables import DESCRIPTOR_SIZE, read_descriptors
+from wheelfix.binary.pe.tables import DESCRIPTOR_SIZE, read_descriptors, read_exports
 from wheelfix.errors import EditError
 
 _SECTION_NAME = b".wfix"
 _CHECKSUM = 64
+_EXPORT_HEADER_SIZE = 40
 _LINK_AGAIN = "Keep the names with --no-mangle, or link the file again with default alignments."
 
 
@@ -60,6 +62,33 @@ def rename_imports(data: bytearray, renames: Mapping[str, str]) -> None:
     for descriptor in read_descriptors(Image(data)):
         if address := addresses.get(descriptor.library.lower()):
             struct.pack_into("<I", data, descriptor.name_field, address + descriptor.bias)
+
+
+def rename_forwarders(data: bytearray, renames: Mapping[str, str]) -> None:
+    """A forwarder is an export whose address lies in the export directory, at its text.
+
+    So the directory's header moves to where all the texts fit behind it. Its tables stay.
+    """
+    image = Image(data)
+    forwards = {each.ordinal: each.forward for each in read_exports(image) if each.forward}
+    if not any((each.library or "").lower() in renames for each in forwards.values()):
+        return
+    start, _ = image.directory(Directory.EXPORTS)
+    base, table = image.read("<16xI8xI", start)
+    content = bytearray(image.slice(image.position(start, 0), _EXPORT_HEADER_SIZE))
+    offsets = {}
+    for ordinal, forward in forwards.items():
+        library = renames.get((forward.library or "").lower(), forward.library or "")
+        # The loader adds `.dll`, but only to a name with no dot.
+        module = library.removesuffix(".dll") if library.count(".") == 1 else library
+        offsets[ordinal] = len(content)
+        content += f"{module}.{forward.name}\0".encode("utf-8", "surrogateescape")
+    address = _store(data, bytes(content))
+    set_directory(data, Directory.EXPORTS, address, len(content))
+    image = Image(data)
+    for ordinal, offset in offsets.items():
+        position = image.position(table + 4 * (ordinal - base), 4)
+        struct.pack_into("<I", data, position, address + offset)
 
 
 def move_first(data: bytearray, names: Sequence[str]) -> None:

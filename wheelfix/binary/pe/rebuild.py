@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import lief
 
 from wheelfix.binary.edit import Load
-from wheelfix.binary.pe.tables import forwarder_module
 from wheelfix.errors import EditError
 
 
-def rebuild(
-    path: Path, imports: Sequence[Load], anchor: str | None, forwards: Mapping[int, tuple[str, str]]
-) -> None:
-    """Add imports and an anchor export, and point forwarders (by ordinal) at (DLL, symbol)."""
+def rebuild(path: Path, imports: Sequence[Load], anchor: str | None) -> None:
+    """Add imports and an anchor export to the file, in place."""
     lief.logging.disable()
     parsing = lief.PE.ParserConfig()
     parsing.parse_rsrc = parsing.parse_signature = False
@@ -28,14 +25,9 @@ def rebuild(
         exports = binary.get_export() or binary.set_export(lief.PE.Export(anchor, []))
         # Nothing reads or calls an anchor, so any address in the image will do.
         exports.add_entry(anchor, binary.sections[0].virtual_address)
-    if forwards and (table := binary.get_export()):
-        for entry in table.entries:
-            if entry.ordinal in forwards:
-                library, symbol = forwards[entry.ordinal]
-                entry.set_forward_info(forwarder_module(library), symbol)
 
     config = lief.PE.Builder.config_t()
-    config.imports, config.exports = bool(imports), bool(anchor or forwards)
+    config.imports, config.exports = bool(imports), bool(anchor)
     config.resources = config.relocations = config.tls = config.debug = False
     config.load_configuration = False
     binary.write(path, config)

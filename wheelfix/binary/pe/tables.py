@@ -111,9 +111,3 @@ def _forward(text: str) -> Import | None:
     if not module or not symbol:
         return None
     return Import(symbol, module if "." in module else f"{module}.dll")
-
-
-def forwarder_module(library: str) -> str:
-    """How a forwarder spells a DLL. The loader adds `.dll` only to a name with no dot."""
-    stem, _, suffix = library.rpartition(".")
-    return stem if suffix.lower() == "dll" and "." not in stem else library

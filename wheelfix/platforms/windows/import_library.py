@@ -15,6 +15,7 @@ _HEADER_SIZE = 60
 _SHORT_IMPORT = b"\0\0\xff\xff\0\0"
 _NAME_SECTIONS = (b".idata$6", b".idata$7")
 _SYMBOL_SIZE = 18
+_LONGEST = 512
 
 
 def rename_dlls(archive: bytes, renames: Mapping[str, str]) -> bytes | None:
@@ -63,15 +64,19 @@ def _renamed_object(body: bytes, names: Mapping[bytes, bytes]) -> bytes:
     strings = symbols + count * _SYMBOL_SIZE
     for at in range(symbols, strings, _SYMBOL_SIZE):
         inline, offset = struct.unpack_from("<II", body, at)
-        old = b"" if inline else body[strings + offset :].partition(b"\0")[0]
+        old = (
+            b""
+            if inline
+            else body[strings + offset : strings + offset + _LONGEST].partition(b"\0")[0]
+        )
         if (new := _renamed_symbol(old, names)) != old:
             struct.pack_into("<I", data, at + 4, len(data) - strings)
             data += new + b"\0"
             struct.pack_into("<I", data, strings, len(data) - strings)
     for at in range(20 + optional, 20 + optional + 40 * sections, 40):
         name, size, offset = struct.unpack_from("<8s8xII", body, at)
-        old = body[offset : offset + size].rstrip(b"\0").lower() if name in _NAME_SECTIONS else b""
-        if old in names:
+        old = body[offset : offset + min(size, _LONGEST)].rstrip(b"\0").lower()
+        if name in _NAME_SECTIONS and old in names:
             content = names[old] + bytes(4 - len(names[old]) % 4)
             struct.pack_into("<II", data, at + 16, len(content), len(data))
             data += content

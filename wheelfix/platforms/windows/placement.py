@@ -7,7 +7,7 @@ the file that the load starts from.
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from wheelfix.platforms.base import Bootstrap, Layout, Link, Shipped
 from wheelfix.progress import log
@@ -29,6 +29,7 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
     users: list[str] = []
     folders: list[str] = []
     preloads: list[str] = []
+    by_path = {each.path: each for each in binaries}
     linked = {link.target.path for each in binaries for link in each.links if link.target}
     for root in binaries:
         if _runs_before_python(root) or (root.path in linked and not root.is_extension):
@@ -36,7 +37,7 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
         wanted = len(folders) + len(preloads)
         if root.source is not None:
             folders.append(root.folder)  # It was included to be loaded by name.
-        for user, link in _closure(root, binaries):
+        for user, link in _closure(root, by_path):
             if link.target is None or (link.place == "inside" and link.reachable):
                 continue
             is_sibling = link.place == "sibling"
@@ -61,7 +62,7 @@ def copies(binaries: Sequence[Shipped]) -> dict[str, str]:
     taken = {each.path.lower() for each in binaries}
     planned = {}
     for root in filter(_runs_before_python, binaries):
-        for _, link in _closure(root, binaries):
+        for _, link in _closure(root, by_path):
             if link.target is None or f"{root.folder}/{link.target.file_name}".lower() in taken:
                 continue
             if library := by_path.get(link.target.path):
@@ -82,15 +83,15 @@ def _runs_before_python(binary: Shipped) -> bool:
     return is_top_package or binary.binary.kind == "executable"
 
 
-def _closure(root: Shipped, binaries: Sequence[Shipped]) -> Iterator[tuple[Shipped, Link]]:
+def _closure(root: Shipped, by_path: Mapping[str, Shipped]) -> Iterator[tuple[Shipped, Link]]:
     """Every link that is followed when `root` loads, with the binary that has it."""
-    waiting = {each.path: each for each in binaries if each is not root}
-    order = [root]
+    order, seen = [root], {root.path}
     for user in order:
         for link in user.links:
             yield user, link
-            if link.target and link.target.path in waiting:
-                order.append(waiting.pop(link.target.path))
+            if link.target and (path := link.target.path) in by_path and path not in seen:
+                seen.add(path)
+                order.append(by_path[path])
 
 
 def is_delayed(user: Shipped, link: Link) -> bool:

@@ -16,7 +16,7 @@ from wheelfix.platforms.base import is_within
 _ADDS = re.compile(r"add_dll_directory|(?:Add|Set)DllDirectory")
 _OUR_FOLDERS = re.compile(r"^[ \t]*folders = (\[.*\])\r?$", re.MULTILINE)
 _GENERATED = (("# wheelfix: start", "# wheelfix: end"), ("# start delvewheel", "# end delvewheel"))
-_STRING_OR_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|#.*""")
+_STRING_OR_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)|#.*""")
 _IMPORTED = re.compile(r"\b(?:import|from) +([\w.]+)")
 _OWN_FOLDER = re.compile(r"__file__|__path__|__spec__|\bfiles\(")
 _WALKS = re.compile(r"\b(?:[ri]?glob|walk|iterdir|scandir)\(")

@@ -31,7 +31,7 @@ def plan_edit(binary: Shipped, *, strip: bool) -> Edit:
         rename=rename,
         first=() if already_first else first,
         append=tuple(load for link, load in loads.items() if not link.first),
-        anchor_export=ANCHOR if binary.is_forced and not _own_exports(binary.binary) else None,
+        anchor_export=ANCHOR if binary.is_forced and not binary.binary.exports else None,
         clear_load_flags=bool(pe(binary.binary).load_flags) and (is_copy or must_reach),
         strip=strip and pe(binary.binary).has_symbols,
     )
@@ -43,13 +43,14 @@ def new_name(link: Link) -> str:
     return link.target.file_name
 
 
-def _own_exports(library: Binary) -> list[str]:
-    """The best first: a link kit's anchor, a C name, a C++ name, an ordinal."""
+def _best_export(library: Binary) -> str:
+    """A link kit's anchor, else a C name, a C++ name, an ordinal, a forwarder, or our anchor."""
 
-    def rank(name: str) -> tuple[bool, bool, bool, str]:
-        return not name.endswith("_anchor"), name[:1] == "#", name.startswith(("?", "_Z")), name
+    def rank(name: str) -> tuple[bool, bool, bool, bool, str]:
+        is_cpp = name.startswith(("?", "_Z"))
+        return name in library.forwards, not name.endswith("_anchor"), name[:1] == "#", is_cpp, name
 
-    return sorted((name for name in library.exports if name not in library.forwards), key=rank)
+    return min(library.exports, key=rank, default=ANCHOR)
 
 
 def _load(user: Shipped, link: Link, imported: list[str]) -> Load:
@@ -62,4 +63,4 @@ def _load(user: Shipped, link: Link, imported: list[str]) -> Load:
             f"{user.member} must import a symbol to load {name}, which is not at hand.",
             f"Name one of its exports: --force-load {quote(f'{user.file_name}={name}:SYMBOL')}",
         )
-    return Load(name, next(iter(_own_exports(link.target.binary)), ANCHOR))
+    return Load(name, _best_export(link.target.binary))
