@@ -22,6 +22,7 @@ from wheelfix.progress import task
 
 _ORIGIN = "origin.txt"
 _BUILD_FILES = ("CMakeLists.txt", "*.cmake", "meson.build", "meson.options", "meson_options.txt")
+_CONFIGURED = ("build.ninja", "Makefile", "*.sln*")
 # A build folder remembers these from its first run.
 _REMEMBERED = re.compile(r"CC|CXX|FC|\w*FLAGS|\w*PATH|(CMAKE|SKBUILD|CUDA|NVCC|MACOSX)\w*")
 _HINTS = {
@@ -47,6 +48,7 @@ class Workspace:
         key = cache.fingerprint(recipe.project.folder, destination.plat, destination.python.banner)
         name = re.sub(r"[^\w-]", "_", recipe.key, flags=re.ASCII)[:24]
         self.folder = cache.root() / "projects" / f"{name}-{key}"
+        self._build_folder = self.folder / "build"
         self.log = Log(self.folder / "build.log")
 
     @contextmanager
@@ -61,7 +63,10 @@ class Workspace:
     ) -> Path:
         """The wheel as the backend makes it. `wheels` take the place of those on the index."""
         project = self._recipe.project
-        source = staging.stage(project.source, self.folder / "src", [out_dir])
+        source, lost_folders = staging.stage(project.source, self.folder / "src", [out_dir])
+        # A configure step that failed keeps its wrong answers in the build folder.
+        if lost_folders or not any(any(self._build_folder.glob(name)) for name in _CONFIGURED):
+            cache.remove(self._build_folder)
         _drop_byte_order_mark(source / "pyproject.toml")
         try:
             with warnings.catch_warnings():
@@ -127,8 +132,8 @@ class Workspace:
         files = sorted(file for name in names for file in source.rglob(name) if file.is_file())
         remembered = {name: value for name, value in env.items() if _REMEMBERED.fullmatch(name)}
         described = [*map(cache.digest, files), remembered, self._recipe.environment, settings]
-        cache.keep_if_same(self.folder / "build", described, *more)
-        settings["build-dir"] = [str(self.folder / "build")]
+        cache.keep_if_same(self._build_folder, described, *more)
+        settings["build-dir"] = [str(self._build_folder)]
 
 
 def forget_vanished_projects() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -63,6 +64,8 @@ class Compilers:
     flags: Flags = Flags()
     tools: Mapping[str, Path] = field(default_factory=dict)
     """Programs that go with fetched compilers."""
+    gcc: int = 0
+    """The major version of the machine's own C++ compiler, if it is GCC."""
 
     def with_flags(self, flags: Flags) -> Compilers:
         return replace(self, flags=self.flags + flags)
@@ -107,7 +110,9 @@ def machine_compilers(env: Mapping[str, str]) -> Compilers:
             drivers[name] = [found, *arguments]
     banner = output_of([*drivers["c++"], "--version"], env) if "c++" in drivers else ""
     settings = [env.get(name) for name in ("CXXFLAGS", "ARCHFLAGS", "MACOSX_DEPLOYMENT_TARGET")]
-    return Compilers(cache.fingerprint(drivers, banner, settings), drivers)
+    gcc = re.search(r"\) (\d+)\.\d.*Free Software Foundation", banner or "", re.DOTALL)
+    identity = cache.fingerprint(drivers, banner, settings)
+    return Compilers(identity, drivers, gcc=int(gcc[1]) if gcc else 0)
 
 
 def gcc_packages(machine: str, gcc: int, glibc: tuple[int, int], specs: Sequence[str]) -> Packages:

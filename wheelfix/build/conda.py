@@ -90,7 +90,7 @@ async def _install(packages: Packages, channel: str, folder: Path) -> None:
     )
     size = sum(record.size or 0 for record in records)
     _announce(packages.title, channel, records, size)
-    with task(f"Fetching {packages.title}", size) as advance:
+    with task(f"Downloading {packages.title}", size) as advance:
         reporter: Any = _Reporter(records, advance)
         await rattler.install(
             records,
@@ -109,7 +109,13 @@ def _announce(title: str, channel: str, records: Sequence[RepoDataRecord], size:
     for record in sorted(records, key=lambda record: -(record.size or 0)):
         by_licence.setdefault(record.license or "not stated", []).append(record.name.normalized)
     count = plural(len(records), "package")
-    log.info("Found %s on %s: %s, %s. Licences:", title, channel, count, format_size(size))
+    log.info(
+        "Fetching %s from %s: %s, %s, under these licences:",
+        title,
+        channel,
+        count,
+        format_size(size),
+    )
     for licence, names in by_licence.items():
         log.info("  %s: %s", licence, listing(names, 2))
 

@@ -19,11 +19,25 @@ set(CMAKE_CXX_COMPILER {cxx})
 set(CMAKE_RC_COMPILER {windres})
 # This machine's own headers and libraries are of no use.
 set(CMAKE_SYSTEM_IGNORE_PREFIX_PATH / /usr /usr/local)
-foreach(name Python Python3)
-  set(${{name}}_INCLUDE_DIR {include} CACHE PATH "")
-  set(${{name}}_LIBRARY {library} CACHE FILEPATH "")
-  set(${{name}}_SABI_LIBRARY {stable_library} CACHE FILEPATH "")
-endforeach()
+list(APPEND CMAKE_MODULE_PATH "${{CMAKE_CURRENT_LIST_DIR}}")
+"""
+# CMake's own module wants an interpreter that fits the headers, and refuses python3.lib when it
+# is given the full library without being asked for it.
+_FIND_PYTHON = """\
+set({name}_INCLUDE_DIR {include})
+set({name}_SABI_LIBRARY {stable_library})
+if("${{{name}_FIND_COMPONENTS}}" MATCHES "Development($|;|.Module|.Embed)")
+  set({name}_LIBRARY {library})
+endif()
+list(REMOVE_ITEM {name}_FIND_COMPONENTS Interpreter)
+find_program({name}_EXECUTABLE python)
+include("${{CMAKE_ROOT}}/Modules/Find{name}.cmake")
+set({name}_Interpreter_FOUND TRUE)
+set({name}_INTERPRETER_ID Python)
+if(NOT TARGET {name}::Interpreter)
+  add_executable({name}::Interpreter IMPORTED)
+  set_target_properties({name}::Interpreter PROPERTIES IMPORTED_LOCATION "${{{name}_EXECUTABLE}}")
+endif()
 """
 
 
@@ -52,15 +66,17 @@ def announce(variables: Variables, compilers: Compilers, destination: Destinatio
             "Name a full installation, or leave out --python to have one fetched.",
         )
     scripts = compilers.scripts()
-    text = _TOOLCHAIN_FILE.format(
-        cc=_quoted(scripts / "cc"),
-        cxx=_quoted(scripts / "c++"),
-        windres=_quoted(scripts / "windres"),
-        include=_quoted(home / "include"),
-        library=_quoted(libraries[1]),
-        stable_library=_quoted(libraries[0]),
-    )
-    folder = cache.write_files("cross", {"windows.cmake": text})
+    paths = {
+        "cc": scripts / "cc",
+        "cxx": scripts / "c++",
+        "windres": scripts / "windres",
+        "include": home / "include",
+        "stable_library": libraries[0],
+        "library": libraries[1],
+    }
+    words = {key: _quoted(path) for key, path in paths.items()}
+    files = {f"Find{n}.cmake": _FIND_PYTHON.format(name=n, **words) for n in ("Python", "Python3")}
+    folder = cache.write_files("cross", {"windows.cmake": _TOOLCHAIN_FILE.format(**words), **files})
     variables.set(
         CMAKE_TOOLCHAIN_FILE=folder / "windows.cmake",
         PKG_CONFIG_LIBDIR=folder,

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from wheelfix.build import settings
 from wheelfix.build.destination import find_destinations
 from wheelfix.build.options import BuildOptions
 from wheelfix.build.project import find_projects
 from wheelfix.build.recipe import Recipe, make_recipe
-from wheelfix.build.toolchain import Toolchain, refuse_to_fetch
+from wheelfix.build.toolchain import Toolchain, is_offline, refuse_to_fetch
 from wheelfix.build.variables import SAVED, Variables, base_environment
 from wheelfix.cpus import usable_cpus
 from wheelfix.errors import InputError, WheelfixError
@@ -40,7 +39,7 @@ def prepare_variables(path: str | Path, options: BuildOptions) -> Variables:
     """Fetch the project's toolchain, and return what `wheelfix build` would give its backend."""
     recipe = _one_recipe(path, options)
     toolchain = Toolchain(recipe)
-    if options.offline or settings.flag_variable("offline"):
+    if is_offline(options):
         refuse_to_fetch([toolchain])
     variables = toolchain.prepare(options.jobs or usable_cpus())
     for folder in toolchain.library_folders():

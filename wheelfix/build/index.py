@@ -34,7 +34,9 @@ class Sdist:
 
     def _fill(self, folder: Path) -> None:
         size = format_size(self.size)
-        log.info("Found %s in %s: %s, %s", self.title, self.requirement, size, self.licence)
+        log.info(
+            "Fetching %s, in %s: %s, under %s", self.title, self.requirement, size, self.licence
+        )
         try:
             self._download(folder / _FILE)
         except Exception as error:  # unearth lets its HTTP client's errors through.
@@ -52,7 +54,7 @@ class Sdist:
         if package is None:
             raise LookupError(f"the package index cannot be reached, or lacks {self.requirement}")
         with (
-            task(f"Fetching {self.title}", self.size) as advance,
+            task(f"Downloading {self.title}", self.size) as advance,
             finder.session.get_stream(package.link.normalized) as response,
             file.open("wb") as output,
         ):

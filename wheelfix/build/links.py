@@ -12,13 +12,14 @@ from packaging import tags
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from wheelfix.build import virtualenv
+from wheelfix.build import cache, virtualenv
 from wheelfix.build.destination import Destination
 from wheelfix.build.process import Log, StepError
 from wheelfix.build.project import Project, load_project, recipe_folders
 from wheelfix.build.recipe import Recipe, parse_requirement
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.progress import log
+from wheelfix.text import listing
 from wheelfix.wheel.archive import Archive
 from wheelfix.wheel.metadata import read_metadata
 from wheelfix.wheel.name import WheelName, canonical
@@ -128,7 +129,9 @@ def find_linked(
             found[key] = earlier[key]
             continue
         try:
-            wheels = virtualenv.download_wheels(str(link), _pip_flags(recipe), build_log)
+            wheels = virtualenv.download_wheels(
+                [str(link)], _pip_flags(recipe.destination), build_log
+            )
         except StepError as error:
             raise WheelfixError(
                 f"{recipe.name} links to {link}, which is not in this build or in {out_dir}. "
@@ -159,17 +162,38 @@ def handed_to(recipe: Recipe, at_hand: Mapping[str, Path]) -> dict[str, Path]:
     return handed
 
 
-def required_by(wheel: Path) -> list[str]:
+def required_by(wheel: Path) -> dict[str, Requirement]:
+    """What installing it here installs, without extras."""
     with Archive(wheel) as archive:
-        return list(requirements_in(read_metadata(archive).requires))
+        texts = read_metadata(archive).requires
+    return {
+        key: requirement
+        for text in texts
+        for key, requirement in requirements_in([text]).items()
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""})
+    }
+
+
+def download_unmet(at_hand: Mapping[str, Path], destination: Destination) -> list[Path]:
+    """What the wheels require and the set lacks, for the smoke load. None if that fails."""
+    required = (each for wheel in at_hand.values() for each in required_by(wheel).items())
+    unmet = sorted({str(requirement) for key, requirement in required if key not in at_hand})
+    if not unmet:
+        return []
+    build_log = Log.start(cache.root() / "logs" / f"download-{cache.fingerprint(unmet)}.log")
+    try:
+        wheels = virtualenv.download_wheels(unmet, _pip_flags(destination), build_log)
+    except StepError as error:
+        log.warning("%s cannot be downloaded for the smoke load. %s", listing(unmet), error.fix)
+        return []
+    return [wheel for wheel in wheels if WheelName.parse(wheel.name).key not in at_hand]
 
 
 def _satisfies(wheel: Path, requirement: Requirement) -> bool:
     return requirement.specifier.contains(WheelName.parse(wheel.name).version, prereleases=True)
 
 
-def _pip_flags(recipe: Recipe) -> list[str]:
-    destination = recipe.destination
+def _pip_flags(destination: Destination) -> list[str]:
     flags = ["--platform", str(destination.plat)] if destination.is_cross else []
     if destination.python.version != sys.version_info[:2]:
         flags += ["--python-version", "{}.{}".format(*destination.python.version)]

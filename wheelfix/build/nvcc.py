@@ -26,7 +26,7 @@ _TOOLKITS: dict[Release, tuple[int, ...]] = {
 }
 # The newest GCC that each release takes, from that release on.
 _NEWEST_GCC = {(0, 0): 8, (11, 0): 9, (11, 1): 10, (11, 4): 11, (12, 0): 12, (12, 4): 13}
-_NEWEST_GCC |= {(12, 8): 14}
+_NEWEST_GCC |= {(12, 8): 14, (13, 0): 15}
 _RELEASE_PACKAGES = ("cuda-version", "cuda-nvcc-impl", "cuda-nvcc", "cuda-toolkit")
 _TOOLKIT_PACKAGE = re.compile(r"cuda|cudnn|nccl|libcu(?!rl|ps|e$)|libnpp|libnv")
 
@@ -46,14 +46,12 @@ class Toolkit:
 def resolve_targets(text: str) -> tuple[Target, ...]:
     """Machine code for each target and, unless it says `-real`, PTX for the highest."""
     targets = parse_targets(text)
-    highest = targets[-1].number
-    resolved = [
-        replace(each, real=each.real is not False, virtual=bool(each.virtual)) for each in targets
-    ]
-    last = next(index for index, each in enumerate(targets) if each.number == highest)
-    if targets[last].virtual is None:
-        resolved[last] = replace(resolved[last], virtual=True)
-    return tuple(resolved)
+    # Of 90 and 90a, the first: PTX for an `a` target serves no later GPU.
+    highest = max(targets, key=lambda target: target.number)
+    return tuple(
+        replace(each, real=True, virtual=True) if each is highest and each.virtual is None else each
+        for each in targets
+    )
 
 
 def choose_toolkit(
@@ -107,9 +105,9 @@ def home_of(toolkit: Toolkit, env: Mapping[str, str]) -> Path | None:
 
 
 def _cmake_spelling(target: Target) -> str:
-    if target.real and target.virtual:
-        return target.key
-    return f"{target.key}-{'real' if target.real else 'virtual'}"
+    if not target.virtual:
+        return f"{target.key}-real"
+    return target.key if target.real else f"{target.key}-virtual"
 
 
 def _torch_spelling(target: Target) -> str:
@@ -121,7 +119,7 @@ def _gencodes(targets: Sequence[Target]) -> list[str]:
     return [
         f"-gencode=arch=compute_{target.key},code={kind}_{target.key}"
         for target in targets
-        for kind, wanted in (("sm", target.real), ("compute", target.virtual))
+        for kind, wanted in (("sm", target.real is not False), ("compute", target.virtual))
         if wanted
     ]
 

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from wheelfix.errors import WheelfixError
 from wheelfix.progress import log
@@ -56,9 +57,7 @@ class Log:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                 ) as child:
-                    for line in child.stdout or ():
-                        file.write(line)
-                        log.debug("%s", _plain(line))
+                    _copy_output(child, file)
             except OSError as error:
                 raise StepError(f"{step} failed: {error}.") from error
         if child.returncode:
@@ -86,6 +85,16 @@ def output_of(command: Sequence[str | Path], env: Mapping[str, str] | None = Non
     except (OSError, subprocess.SubprocessError):
         return None
     return done.stdout.decode(errors="replace")
+
+
+def _copy_output(child: subprocess.Popen[bytes], file: BinaryIO) -> None:
+    try:
+        for line in child.stdout or ():
+            file.write(line)
+            log.debug("%s", _plain(line))
+    except BaseException:
+        child.terminate()
+        raise
 
 
 def _plain(line: bytes) -> str:

@@ -33,7 +33,7 @@ class Recipe:
     links: tuple[Requirement, ...]
     has_cuda: bool
     targets: tuple[Target, ...]
-    """Each says whether it gets machine code and PTX. Empty when the project chooses."""
+    """Those that get PTX are marked `virtual`. Empty when the project chooses."""
     protobuf: str | None
     toolchain: tuple[str, ...]
     config_settings: Mapping[str, Sequence[str]]

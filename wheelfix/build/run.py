@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfix.build import backend, cache, checks, cross, links, settings, staging
+from wheelfix.build import backend, cache, checks, cross, links, staging
 from wheelfix.build.destination import Destination, find_destinations
 from wheelfix.build.options import BuildOptions
 from wheelfix.build.project import Project, find_projects
 from wheelfix.build.recipe import Recipe, make_recipe
-from wheelfix.build.toolchain import Toolchain, refuse_to_fetch
+from wheelfix.build.toolchain import Toolchain, is_offline, refuse_to_fetch
 from wheelfix.cpus import usable_cpus
 from wheelfix.cuda.targets import format_targets
 from wheelfix.errors import InputError, WheelfixError
@@ -52,7 +52,7 @@ def build_wheels(paths: Sequence[str | Path], options: BuildOptions) -> Built:
     """Build the projects at `paths`: with none, those under `recipes/` or the current folder's."""
     projects = find_projects(paths)
     plans = [_plan(projects, destination, options) for destination in find_destinations(options)]
-    if options.offline or settings.flag_variable("offline"):
+    if is_offline(options):
         refuse_to_fetch(toolchain for plan in plans for toolchain in plan.toolchains)
     out_dir = Path(options.out_dir)
     if not next(each for each in (out_dir, *out_dir.parents) if each.exists()).is_dir():
@@ -113,15 +113,24 @@ def _build_set(plan: _Plan, options: BuildOptions, scratch: Path) -> Report:
         at_hand[WheelName.parse(built[-1].name).key] = built[-1]
     destination = plan.destination
     python = cross.windows_python(destination) if destination.is_cross else None
-    checks_wanted = VerifyOptions(
-        with_=[*installed, *(wheel for wheel in at_hand.values() if wheel not in built)],
-        strict=options.strict,
-        smoke=options.smoke,
-        python=python or destination.python.executable,
-        jobs=options.jobs,
-    )
-    with task("Verifying"):
-        return verify_wheels(built, checks_wanted)
+
+    def verify(*more: Path) -> Report:
+        context = [*installed, *(each for each in at_hand.values() if each not in built), *more]
+        wanted = VerifyOptions(
+            with_=context,
+            strict=options.strict,
+            smoke=options.smoke,
+            python=python or destination.python.executable,
+            jobs=options.jobs,
+        )
+        return verify_wheels(built, wanted)
+
+    report = verify()
+    # Dependencies can be gigabytes, so they are fetched only once a smoke load has missed them.
+    missed = options.smoke and any(result.smoke == "skipped" for result in report.results)
+    if missed and not is_offline(options) and (more := links.download_unmet(at_hand, destination)):
+        return verify(*more)
+    return report
 
 
 def _build_one(

@@ -8,10 +8,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelfix.build import cache, compilers, cross, nvcc
+from wheelfix.build import cache, compilers, cross, nvcc, settings
 from wheelfix.build.compilers import Compilers, Flags
 from wheelfix.build.conda import Packages
 from wheelfix.build.destination import HOST, glibc_of, host_glibc
+from wheelfix.build.options import BuildOptions
 from wheelfix.build.protobuf import Protobuf
 from wheelfix.build.recipe import Recipe
 from wheelfix.build.variables import Variables, base_environment
@@ -80,7 +81,9 @@ class Toolchain:
             chosen = chosen.with_flags(self._announce_libraries(variables, self._libraries.prefix))
         self._announce_compilers(variables, chosen)
         self._announce_cuda(variables)
-        variables.override(self.recipe.environment)
+        # The recipe's own compilers stand behind the scripts, where there are any.
+        behind = {"CC", "CXX"} & variables.values.keys() if not self._gcc else set()
+        variables.override({k: v for k, v in self.recipe.environment.items() if k not in behind})
         return variables
 
     def _packages(self) -> list[Packages]:
@@ -90,7 +93,7 @@ class Toolchain:
         """None where the machine's own compiler will do."""
         if self._destination.is_cross:
             return compilers.mingw_packages()
-        if (have := host_glibc()) is None:
+        if (have := host_glibc()) is None or "CXX" in self.recipe.environment:
             return None
         specs = list(filter(compilers.is_compiler_spec, self.recipe.toolchain))
         glibc, toolkit = glibc_of(self.recipe.plat), self.toolkit
@@ -98,7 +101,7 @@ class Toolchain:
         if not (
             specs
             or (glibc and glibc < have)
-            or (toolkit and toolkit.packages)
+            or (toolkit and (toolkit.packages or self._own.gcc > toolkit.newest_gcc))
             or (needs_cxx and "c++" not in self._own.drivers)
         ):
             return None
@@ -149,6 +152,10 @@ class Toolchain:
         # Visual Studio's generator knows only a toolkit that was installed into it.
         if HOST == "windows" and shutil.which("cl") and "CMAKE_GENERATOR" not in self._env:
             variables.set(CMAKE_GENERATOR="Ninja")
+
+
+def is_offline(options: BuildOptions) -> bool:
+    return options.offline or settings.flag_variable("offline")
 
 
 def refuse_to_fetch(toolchains: Iterable[Toolchain]) -> None:

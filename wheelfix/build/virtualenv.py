@@ -96,15 +96,15 @@ def without_python_paths(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
 
 
-def download_wheels(requirement: str, flags: Sequence[str], log: Log) -> list[Path]:
-    """A distribution's wheel from the index, with those that it needs."""
+def download_wheels(requirements: Sequence[str], flags: Sequence[str], log: Log) -> list[Path]:
+    """Wheels from the index, with those that they need."""
 
     def fill(folder: Path) -> None:
         command = [sys.executable, "-m", "pip", "download", *_QUIET, "--only-binary=:all:", *flags]
-        with task(step := f"Downloading {requirement}"):
-            log.run(step, [*command, "--dest", folder, "--", requirement], base_environment())
+        with task(step := f"Downloading {listing(requirements)}"):
+            log.run(step, [*command, "--dest", folder, "--", *requirements], base_environment())
 
-    key = cache.fingerprint(requirement, flags, sys.version)
+    key = cache.fingerprint(requirements, flags, sys.version)
     return sorted(cache.ensure(cache.root() / "downloads" / f"wheels-{key}", fill).glob("*.whl"))
 
 
