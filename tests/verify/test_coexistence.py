@@ -61,6 +61,20 @@ def test_private_copies_of_an_ordinary_library_are_fine(tmp_path):
     assert problems(verify(*wheels)) == []
 
 
+@pytest.mark.parametrize(("requires", "severity"), [(["one"], "error"), ([], "warning")])
+def test_a_plugin_runtime_that_both_wheels_vendor(tmp_path, requires, severity):
+    wheels = []
+    for name, digest, needs in [("one", "11111111", []), ("two", "22222222", requires)]:
+        source = "static int count; int register_plugin(void) { return ++count; }"
+        runtime = library(tmp_path / f"libruntime-{digest}.so", source)
+        uses = "int register_plugin(void);", "register_plugin()"
+        core = extension(tmp_path / name, "_core", *uses, ORIGIN, runtime)
+        wheels.append(make_wheel(tmp_path, name, package(name, core, runtime), requires=needs))
+    code = "import one, two; print(one.call(), two.call())"
+    assert python(code, install(tmp_path, *wheels)).stdout == "1 1\n"
+    assert problems(verify(*wheels)) == [("duplicate-runtime", severity)]
+
+
 def test_a_registry_dll_under_two_names(tmp_path):
     wheels = []
     for name, dll in [("host", "runtime.dll"), ("addon", f"runtime-{'ab' * 16}.dll")]:

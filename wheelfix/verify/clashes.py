@@ -21,8 +21,8 @@ _MEANT_TWICE = re.compile(
     r"|__(?:start|stop)_\w+|(?:__)?data_start|main|MAIN__|Py(?:Init|ModExport)_\w+"
     # Hooks that are there to be overridden.
     r"|\w*xerbla\w*|_Z(?:n[wa]|d[la])\w+"
-    # Types are defined wherever they are used, even where a version script makes them strong.
-    r"|_ZT[VISTC]\w+"
+    # Types and the statics of inline functions, even where a link has made them strong.
+    r"|_Z(?:T[VISTC]|Z|GV)\w+"
     # The parts of a newer C++ runtime that a compiler for an old system links in.
     r"|_Z(?:Thn?\d+_|Tv\w+?_|GV|GTt)?Z?N?[VK]*(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1)\w+"
     r"|__cxa_\w+|__gxx_\w+|_Unwind_\w+"
@@ -34,30 +34,20 @@ class _Clash(NamedTuple):
     winner: Image
     loser: Image
     symbols: list[str]
-
-    @property
-    def is_same_code(self) -> bool:
-        """Two builds of one library, or a library that repeats a part of one that it needs."""
-        one, other = self.winner, self.loser
-        linked = (
-            one.binary.soname in other.binary.needed_names
-            or other.binary.soname in one.binary.needed_names
-        )
-        many = len(self.symbols) > _MOST_BY_ACCIDENT
-        return former_name(one) == former_name(other) or (linked and many)
+    is_same_code: bool
 
 
 def clashes(linkage: Linkage, has_own_finding: Callable[[str], bool]) -> Iterator[Finding]:
     """One finding for the wheel: clashes come in families, from one static library."""
     found = [
-        _Clash(winner, loser, symbols)
+        _Clash(winner, loser, symbols, _is_same_code(linkage, winner, loser, symbols))
         for winner, loser in _pairs_in_one_scope(linkage)
         if (symbols := _defined_by_both(winner, loser)) and not any(map(has_own_finding, symbols))
     ]
     if not found:
         return
     worst = max(found, key=lambda clash: (not clash.is_same_code, len(clash.symbols)))
-    winner, loser, symbols = worst
+    winner, loser, symbols, _ = worst
     wheel = linkage.wheel
     message = (
         f"{winner.label_from(wheel)} and {loser.label_from(wheel)} load into one scope and both "
@@ -72,6 +62,19 @@ def clashes(linkage: Linkage, has_own_finding: Callable[[str], bool]) -> Iterato
         loser.member if loser.owner is wheel else winner.member,
         message,
         "Hide them: compile with -fvisibility=hidden, and link with -Wl,--exclude-libs,ALL",
+    )
+
+
+def _is_same_code(linkage: Linkage, one: Image, other: Image, symbols: Sequence[str]) -> bool:
+    """Two builds of one library, or many symbols of a library that both are, or are linked to."""
+    if former_name(one) == former_name(other):
+        return True
+    first, second = (
+        {image, *(x for name in image.binary.needed_names for x in linkage.environment.named(name))}
+        for image in (one, other)
+    )
+    return any(
+        len(source.binary.exports.keys() & symbols) > _MOST_BY_ACCIDENT for source in first & second
     )
 
 

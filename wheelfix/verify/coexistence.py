@@ -18,7 +18,9 @@ from wheelfix.verify.neighbours import answers_for, former_name, identity, linka
 
 _LLVM_OPENMP = "__kmpc_fork_call"
 _OPENMP = (_LLVM_OPENMP, "GOMP_parallel_start", "_vcomp_fork")
-_PLUGIN_REGISTRY = re.compile(r"plugin\w{0,12}registry|registry\w{0,12}plugin", re.IGNORECASE)
+_PLUGIN_REGISTRY = re.compile(
+    r"plugin\w{0,12}registry|registry\w{0,12}plugin|register_?(?:plugin|creator)", re.IGNORECASE
+)
 
 
 def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
@@ -104,7 +106,7 @@ def _registry_symbols(image: Image) -> set[str]:
     return {
         name
         for name in binary.exports
-        if "egistry" in name and name not in binary.weak_exports and not is_protobuf_symbol(name)
+        if "egist" in name and name not in binary.weak_exports and not is_protobuf_symbol(name)
     }
 
 
@@ -143,10 +145,14 @@ def _registry_severity(
     if identity(linkage.platform, own) == identity(linkage.platform, other):
         # Within a wheel these are the names that were symbolic links to one file.
         return None if own.owner is other.owner else "warning"
-    same_library = former_name(own) == former_name(other) and not own.is_extension
-    if same_library and own.owner is other.owner:
-        return "error" if _is_vendored(own) != _is_vendored(other) else None
-    return "error" if same_library or (for_plugins and borrowed) else "warning"
+    if former_name(own) != former_name(other) or own.is_extension:
+        if for_plugins:
+            return "error" if borrowed else "warning"
+        return "warning" if any("egistry" in name for name in shared) else None
+    copied = _is_vendored(own) != _is_vendored(other)
+    if own.owner is other.owner:
+        return "error" if copied else None
+    return "error" if copied or _related(own, other) else "warning"
 
 
 def _two_registries(

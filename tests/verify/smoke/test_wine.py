@@ -50,6 +50,16 @@ def test_a_dll_that_is_out_of_reach_fails_to_load(tmp_path):
     assert [each["file"] for each in findings(report, "load-failed")] == ["demo/_core.pyd"]
 
 
+def test_a_crash_in_a_call_names_the_exception_and_the_dll(tmp_path):
+    bad = windows.msvc(tmp_path / "bad.dll", "EXPORT int value() { return *(volatile int *)0; }")
+    source = "IMPORT int value(); int answer() { return value(); }"
+    core = windows.extension(tmp_path / "_core.pyd", source, [bad])
+    files = package("demo", core, bad, code=f"{CODE}; answer()")
+    [finding] = findings(under_wine(make_wheel(tmp_path, "demo", files, windows.TAG))[0])
+    assert (finding["code"], finding["file"]) == ("load-failed", "demo/bad.dll")
+    assert "STATUS_ACCESS_VIOLATION" in finding["message"]
+
+
 def test_a_crash_at_exit_names_the_dll(tmp_path):
     kernel = windows.import_library(tmp_path / "k.lib", "kernel32.dll", ["TerminateProcess"])
     # Windows swallows exceptions in a DLL's last call, but not the end of the process.

@@ -169,6 +169,28 @@ def trap_signals(recorder: Recorder) -> object:
     return handler
 
 
+def trap_crashes(recorder: Recorder) -> object:
+    """Record where a crash happens. Windows tells the DLL in which an exception is raised."""
+    if sys.platform != "win32":
+        return trap_signals(recorder)
+    kernel = ctypes.WinDLL("kernel32")
+
+    def report(pointers: Any) -> int:
+        # An EXCEPTION_RECORD starts with two 32-bit words, a pointer and the address.
+        record = pointers[0]
+        address = ctypes.c_void_p.from_address(record + 8 + ctypes.sizeof(ctypes.c_void_p))
+        module, name = ctypes.c_void_p(), ctypes.create_unicode_buffer(1024)
+        is_fatal = ctypes.c_uint32.from_address(record).value >> 28 == 0xC
+        if is_fatal and kernel.GetModuleHandleExW(6, address, ctypes.byref(module)):
+            kernel.GetModuleFileNameW(module, name, len(name))
+            recorder.emit("stack", frames=[[recorder.shorten(name.value), ""]])
+        return 0
+
+    handler = ctypes.WINFUNCTYPE(ctypes.c_long, ctypes.POINTER(ctypes.c_void_p))(report)
+    kernel.AddVectoredExceptionHandler(1, handler)
+    return handler
+
+
 def import_module(name: str) -> object:
     try:
         return importlib.import_module(name)
@@ -217,7 +239,7 @@ def main(plan_path: str, record_path: str) -> list[object]:
     del sys.argv[1:]
     contain()
     recorder = Recorder(record_path)
-    kept = [trap_signals(recorder)] if plan["trap"] else []
+    kept = [trap_crashes(recorder)] if plan["trap"] else []
     recorder.watch_extensions()
     recorder.emit("ready", libraries=recorder.new_libraries())
     if plan["probe"]:
@@ -233,7 +255,7 @@ def main(plan_path: str, record_path: str) -> list[object]:
     recorder.emit("done")
     if plan["trap"]:
         # The handler needs a live interpreter, so run the destructors without shutting it down.
-        ctypes.CDLL(None).exit(0)
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).exit(0)
     return kept
 
 

@@ -16,8 +16,9 @@ Rerun = Callable[[Sequence[Step], bool], Trial]
 _MOST_TRIED_ALONE = 8
 # Every stack passes through these, and they abort on behalf of their callers.
 _BYSTANDER = re.compile(
-    r"(?:ld-|dyld|libc[.-]|libc\+\+|libdl[.-]|libdyld|libffi|libgcc_s|libpthread|libpython|"
-    r"libstdc\+\+|libsystem_|linux-vdso|_ctypes|[Pp]ython)"
+    r"[/\\](?:ld-|dyld|libc[.-]|libc\+\+|libdl[.-]|libdyld|libffi|libgcc_s|libpthread|libpython|"
+    r"libstdc\+\+|libsystem_|linux-vdso|_ctypes|[Pp]ython|"
+    r"(?i:ntdll|kernel(?:32|base)|ucrtbase|vcruntime))[^/\\]*$"
 )
 
 
@@ -29,11 +30,11 @@ class Culprit(NamedTuple):
     """The other libraries on the stack, innermost first."""
 
 
-def find_culprit(trial: Trial, natives: Natives, rerun: Rerun, can_trap: bool) -> Culprit | None:
+def find_culprit(trial: Trial, natives: Natives, rerun: Rerun) -> Culprit | None:
     if trial.ending.status is None:
         # Each further run would last as long as the limit.
         return _in_progress(trial)
-    if can_trap and trial.ending.signal:
+    if trial.ending.signal:
         again = rerun(trial.steps, True)
         if again.ending.signal == trial.ending.signal and (found := _from_stack(again, natives)):
             return found
@@ -55,7 +56,7 @@ def _in_progress(trial: Trial) -> Culprit | None:
 
 
 def _from_stack(trial: Trial, natives: Natives) -> Culprit | None:
-    frames = [frame for frame in trial.stack if not _BYSTANDER.match(frame.path.split("/")[-1])]
+    frames = [frame for frame in trial.stack if not _BYSTANDER.search(frame.path)]
     # A wheel's library that calls the host's with a bad pointer is the one to look at.
     frames = [frame for frame in frames if frame.path in natives.by_path] or frames
     if not frames:

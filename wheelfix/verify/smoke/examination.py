@@ -20,6 +20,7 @@ from wheelfix.verify.smoke.subjects import Natives, SmokeOutcome, Subject
 from wheelfix.verify.smoke.trial import Failure, Step, Trial, check_child_runs, run_trial
 
 _PHASES = {"package": 0, "check": 1, "extension": 2, "library": 2}
+_WRONG_PROCESSOR = ("SIGILL", "STATUS_ILLEGAL_INSTRUCTION")
 _MOST_RESTARTS = 6
 _MOST_FINDINGS = 5
 
@@ -78,7 +79,7 @@ class Examination:
             check_child_runs(self._environment, self._limit)
         for _ in range(_MOST_RESTARTS):
             step = trial.current
-            if not step or step.essential or trial.ending.signal != "SIGILL":
+            if not step or step.essential or trial.ending.signal not in _WRONG_PROCESSOR:
                 break
             # A variant for a newer processor, which the package itself did not choose.
             verdict.remarks.append(f"{step} needs another processor")
@@ -158,8 +159,7 @@ class Examination:
             return
         if verdict.subject.absent and (trial.failures or not trial.finished):
             return
-        can_trap = not self._environment.interpreter.is_windows
-        culprit = find_culprit(trial, natives, self._run, can_trap)
+        culprit = find_culprit(trial, natives, self._run)
         if when and trial.finished and culprit and culprit.path in natives.by_path:
             verdict = self._verdicts.get(natives.by_path[culprit.path].owner, verdict)
         cure = None
@@ -179,7 +179,7 @@ class Examination:
         if any(each.code == "missing-library" for each in subject.static):
             own = self._natives.of(subject.key)
             reported = {link.name.rpartition("/")[2] for x in own for link in x.shipped.links}
-        if new := [stray for stray in strays if stray.name not in reported]:
+        if new := [stray for stray in strays if reported.isdisjoint(stray.names)]:
             verdict.findings.append(messages.strays(new, subject))
 
     def _probe(self, names: Sequence[str]) -> list[str]:

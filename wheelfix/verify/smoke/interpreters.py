@@ -237,7 +237,8 @@ def _programs() -> Iterator[str]:
             for path in _children(folder):
                 if _PROGRAM.fullmatch(path.name) and (real := os.path.realpath(path)) not in seen:
                     seen.add(real)
-                    yield real
+                    if sys.platform != "win32" or path.suffix.lower() == ".exe":
+                        yield real
     if sys.platform == "win32" and (launcher := shutil.which("py")):
         ending = run_limited([launcher, "-0p"], cwd=None, variables=os.environ, limit=_PROBE_LIMIT)
         yield from re.findall(r"[A-Za-z]:\\.*\.exe", ending.output)

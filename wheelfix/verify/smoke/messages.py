@@ -22,6 +22,8 @@ _ENVIRONMENT = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_EXCERPT = 500
+_SILENT = ("SIGSEGV", "STATUS_ACCESS_VIOLATION")
+_MOST_WHEELS_IN_A_FIX = 4
 
 
 def failed_step(
@@ -38,7 +40,7 @@ def failed_step(
     file = natives.member(first.refused or first.step.path, subject.key)
     members = {native.shipped.member for native in natives.closure(first.refused or "")}
     known = (x.fix for x in subject.static if x.severity == "error" and x.file in members)
-    fix = next(known, "") or _reproduction(first.step, subject)
+    fix = next(known, "") or _reproduction(first.step, subject, natives)
     return Finding("load-failed", "error", file, message, fix)
 
 
@@ -59,10 +61,11 @@ def crash(
     else:
         message = f"{when}the process {trial.fate} during {trial.current or 'start-up'}"
         message += f",{where}." if where else "."
-    if trial.ending.signal != "SIGSEGV" and (said := trial.ending.last_lines(4)):
+    if trial.ending.signal not in _SILENT and (said := trial.ending.last_lines(4)):
         message += f" Its last output: {_excerpt(' / '.join(said))}"
-    step = trial.current or next(iter(trial.steps), None)
-    fix = _reproduction(step, subject, debugger=bool(trial.ending.signal))
+    step = trial.current or trial.loaded.get(culprit.path if culprit else "")
+    step = step or next(iter(trial.steps), None)
+    fix = _reproduction(step, subject, natives, debugger=bool(trial.ending.signal))
     if trial.ending.status is None:
         fix = f"If it is only slow: --smoke-timeout {trial.limit * 5:g}"
     if cure:
@@ -125,8 +128,12 @@ def _load_by_path(library: Native) -> str:
     return f"Load it first in __init__.py: ctypes.CDLL on the path of {library.shipped.file_name}"
 
 
-def _reproduction(step: Step | None, subject: Subject, debugger: bool = False) -> str:
-    install = _command(["pip", "install", subject.path])
+def _reproduction(
+    step: Step | None, subject: Subject, natives: Natives, debugger: bool = False
+) -> str:
+    wheels = [label for label in natives.labels.values() if label.endswith(".whl")]
+    wheels = wheels if len(wheels) <= _MOST_WHEELS_IN_A_FIX else [subject.path]
+    install = _command(["pip", "install", *wheels])
     if step is None or step.kind == "check":
         return f"{install}  # then run the check"
     code = f"import {step.target}"

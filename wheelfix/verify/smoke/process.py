@@ -43,9 +43,11 @@ class Ending:
         if self.status < 0:
             names = {each.value: each.name for each in signal.Signals}
             return names.get(-self.status, f"signal {-self.status}")
-        if self.status >= 0x80000000:
-            return _WINDOWS_STATUSES.get(self.status, f"exception {self.status:#010x}")
-        return None
+        # Wine passes on only the low byte of an exception's code.
+        under_wine = self.status and "wine: Unhandled" in self.output
+        matches = (code for code in _WINDOWS_STATUSES if under_wine and code & 0xFF == self.status)
+        code = next(matches, self.status)
+        return _WINDOWS_STATUSES.get(code, f"exception {code:#010x}") if code >> 31 else None
 
     def last_lines(self, count: int) -> list[str]:
         return [line.strip()[:300] for line in self.output.splitlines() if line.strip()][-count:]

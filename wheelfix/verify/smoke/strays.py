@@ -19,6 +19,10 @@ class Stray(NamedTuple):
     path: str
     step: Step
 
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.name, _base(self.path)
+
 
 class _HostLibrary(NamedTuple):
     name: str
@@ -39,7 +43,7 @@ def find_strays(trial: Trial, subject: Subject, natives: Natives) -> list[Stray]
         Stray(library.name, path, step)
         for path, library in host.items()
         if (step := trial.loaded[path])
-        and library.name not in explained
+        and explained.isdisjoint((library.name, _base(path)))
         and not any(part in path for part in _PART_OF_THE_SYSTEM)
         and not any(map(subject.leaves_to_machine, (library.name, path)))
     ]
