@@ -162,7 +162,8 @@ def _release_for(targets: Sequence[Target]) -> Release:
     ]
     raise InputError(
         f"No toolkit that can be fetched compiles for all of these GPUs: {'; '.join(gaps)}.",
-        "Drop a target, or set CUDACXX to an nvcc that knows them all.",
+        "Drop a target, set CUDACXX to an nvcc that knows them all, or name another release in "
+        'the recipe: toolchain = ["cuda-version=X.Y"].',
     )
 
 
