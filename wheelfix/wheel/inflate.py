@@ -29,6 +29,23 @@ class _Decompressor(Protocol):
     def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
 
 
+class _Inflater:
+    """zlib's interface, made to look like that of bz2 and lzma."""
+
+    def __init__(self) -> None:
+        self._engine = zlib_ng.decompressobj(-15)
+        self.eof = False
+        self.needs_input = True
+        self.unused_data = b""
+
+    def decompress(self, data: bytes, /, max_length: int) -> bytes:
+        engine = self._engine
+        chunk: bytes = engine.decompress(data or engine.unconsumed_tail, max_length)
+        self.eof, self.unused_data = engine.eof, engine.unused_data
+        self.needs_input = not engine.unconsumed_tail
+        return chunk
+
+
 def unpack(source: Source, member: Member, chunk_size: int = CHUNK) -> Iterator[bytes]:
     """The member's content. Raises before the first byte too many, and at the end if corrupt."""
     size = crc = 0
@@ -50,7 +67,8 @@ def unpack(source: Source, member: Member, chunk_size: int = CHUNK) -> Iterator[
 
 def _decompress(source: Source, member: Member, chunk_size: int) -> Iterator[bytes]:
     skip = _LZMA_HEADER if member.method == z.LZMA else 0
-    packed = source.chunks(member.offset + skip, member.compressed_size - skip, chunk_size)
+    # Small reads waste less on copying what is left over, and fragment the heap far less.
+    packed = source.chunks(member.offset + skip, member.compressed_size - skip, chunk_size // 4)
     engine, failure = _decompressor(source, member)
     most = min(chunk_size, member.size + 1)
     while not engine.eof:
@@ -72,7 +90,7 @@ def _decompress(source: Source, member: Member, chunk_size: int) -> Iterator[byt
 def _decompressor(source: Source, member: Member) -> tuple[_Decompressor, type[Exception]]:
     """An engine for the member's method, and what it raises on corrupt data."""
     if member.method == z.DEFLATED:
-        return zlib_ng._ZlibDecompressor(wbits=-15), zlib_ng.error
+        return _Inflater(), zlib_ng.error
     if member.method == z.BZIP2:
         import bz2
 

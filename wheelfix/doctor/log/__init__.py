@@ -1,0 +1,57 @@
+"""Explaining pasted output: which failure it shows, and which files it names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wheelfix.doctor.log import crashes, gpu, libraries, linker, plugins, protobuf, undefined
+from wheelfix.doctor.log.decoding import decode_log
+from wheelfix.doctor.log.pasted import tidy
+from wheelfix.doctor.log.search import Log, binaries_in
+from wheelfix.findings import Finding, errors_first
+
+__all__ = ["LogDiagnosis", "decode_log", "diagnose_log"]
+
+_READERS = (undefined, linker, libraries, protobuf, gpu, plugins, crashes)
+_MOST_FILES = 200
+
+
+@dataclass(frozen=True)
+class LogDiagnosis:
+    findings: tuple[Finding, ...]
+    """`file` is as the log spells it. A message says so where it is a guess."""
+    files: tuple[str, ...]
+    """The binaries that the log names, those at fault first. They need not exist here."""
+    gpus: tuple[int, ...]
+    """The compute capabilities of the GPUs that the log names, as 61 for sm_61."""
+    advice: str
+    """Where nothing was recognised: a text that says so, and what to try next."""
+
+    @property
+    def recognised(self) -> bool:
+        return bool(self.findings)
+
+
+def diagnose_log(text: str) -> LogDiagnosis:
+    """Reads only the text: no file is opened."""
+    log = Log(tidy(text))
+    findings = errors_first(finding for reader in _READERS for finding in reader.read(log))
+    named = dict.fromkeys([*(finding.file for finding in findings), *binaries_in(log.text)])
+    # On Windows, merely looking at a UNC path would contact the machine that it names.
+    files = [name for name in named if name and not name.replace("\\", "/").startswith("//")]
+    advice = "" if findings else _advice(log)
+    return LogDiagnosis(findings, tuple(files[:_MOST_FILES]), gpu.gpus_in(log), advice)
+
+
+def _advice(log: Log) -> str:
+    if not log.text.strip():
+        return "The log is empty. Errors go to standard error, so capture them with 2>&1."
+    if crashes.shows_crash(log):
+        return (
+            "This log shows a crash, but nothing that wheelfix recognises as its cause. Get a "
+            "backtrace with `gdb -batch -ex run -ex bt --args COMMAND`, and pass that to --log."
+        )
+    return (
+        "Nothing in this log is a failure that wheelfix recognises. "
+        "If you suspect a library or a package, run `wheelfix doctor` on it."
+    )

@@ -1,0 +1,115 @@
+"""A backtrace that runs through the clean-up at exit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from wheelfix.doctor.log.search import Log, base_name, binaries_in, error, quoted
+from wheelfix.findings import Finding
+from wheelfix.text import demangle
+
+_SIGNS = (
+    *("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "Segmentation fault", "core dumped", "Aborted"),
+    *("double free", "invalid pointer", "corrupted", "pure virtual method", "terminate called"),
+    *("access violation", "c0000005", "EXC_BAD_ACCESS", "AddressSanitizer"),
+)
+_FRAME = re.compile(
+    r"(?m)^[ *]*(?:"
+    r"(?:frame )?#?(?P<number>\d{1,4})(?::? +0x[0-9a-f]{4}| +\S+ +0x[0-9a-f]{4})"  # gdb, lldb
+    r"|#(?P<inlined>\d{1,4}) +[A-Za-z_:<(?]"  # gdb, without an address
+    r"|\[bt\] \(\d+\)|\S{1,400}\([^()\n]{0,900}\) ?\[0x[0-9a-f]+\]"  # backtrace_symbols
+    r"|(?:==\d+== +(?:at|by)|@) +0x[0-9A-Fa-f]+"  # valgrind, glog
+    r"|(?:[0-9a-f`]+ ){0,8}[\w.]{1,100}![\w`~?]"  # Windows debuggers
+    r")"
+)
+_AT_EXIT = re.compile(
+    r"run_exit_handlers|cxa_finalize|_dl_(?:call_)?fini|do_global_dtors|LdrShutdownProcess"
+    r"|execute_onexit_table|ExitUserProcess|atexit destructor|(?:\b|__GI_)exit ?[(+]"
+)
+_PYTHON_EXIT = re.compile(r"Py_Finalize|Py_Exit")
+_DESTRUCTOR = re.compile(r"((?:\w{1,80}::){0,8})(\w{1,80}(?:<[^()\n]{0,600}>)?::)?~(\w{1,80})")
+_MANGLED = re.compile(r"\b_Z\w+")
+_SYSTEM = re.compile(
+    r"(?i)lib(?:c|m|dl|pthread|stdc\+\+|c\+\+\w*|gcc_s|system\w*|dyld|python[\d.]*|[at]san)[.-]"
+    r"|ld-|ld\.so|linux-vdso|(?:ntdll|kernel\w+|ucrtbase|vcruntime\w+|msvc\w+|python\d+)\."
+)
+_MOST_FRAMES = 20_000
+_LONGEST_FRAME = 3000
+
+
+class _Frame(NamedTuple):
+    text: str
+    library: str
+    destructor: str
+
+
+def shows_crash(log: Log) -> bool:
+    return log.has(*_SIGNS)
+
+
+def read(log: Log) -> Iterator[Finding]:
+    for frames in _backtraces(log.text):
+        if finding := _judge(frames, shows_crash(log)):
+            yield finding
+            return
+
+
+def _backtraces(text: str) -> Iterator[list[_Frame]]:
+    """Frames are numbered from 0 in each thread and each backtrace."""
+    starts = list(islice(_FRAME.finditer(text), _MOST_FRAMES))
+    frames: list[_Frame] = []
+    for start, following in zip(starts, [*starts[1:], None], strict=False):
+        if frames and (start["number"] or start["inlined"]) == "0":
+            yield frames
+            frames = []
+        end = min(following.start() if following else len(text), start.start() + _LONGEST_FRAME)
+        lines = text[start.start() : end].split("\n")
+        frames.append(_frame(" ".join(lines[: 6 if following else 2])))
+    yield frames
+
+
+def _frame(text: str) -> _Frame:
+    text = _MANGLED.sub(lambda match: demangle(match[0]), text)
+    module = re.search(r"\b(\w{1,100})!", text)
+    library = next(binaries_in(text), f"{module[1]}.dll" if module else "")
+    destructor = _DESTRUCTOR.search(text) if "~" in text else None
+    name = ""
+    if destructor:
+        # The class is named twice, the first time with its template arguments.
+        scope = destructor[1].removesuffix(f"{destructor[3]}::")
+        name = scope + destructor[3]
+    return _Frame(text, "" if _SYSTEM.match(base_name(library)) else library, name)
+
+
+def _judge(frames: list[_Frame], has_crashed: bool) -> Finding | None:
+    exits = [index for index, frame in enumerate(frames) if _AT_EXIT.search(frame.text)]
+    inner = frames[: exits[0] + 1] if exits else frames
+    destructors = [frame for frame in inner if frame.destructor]
+    # The outermost is the static object. The inner ones are its members, mostly containers.
+    own = [frame for frame in destructors if not frame.destructor.startswith(("std::", "_"))]
+    owner = next(reversed(own or destructors), None)
+    guess = ""
+    if not exits:
+        finalising = any(_PYTHON_EXIT.search(frame.text) for frame in frames)
+        if not owner or not (finalising or "regist" in owner.destructor.lower()):
+            return None
+        guess = "the backtrace does not reach the process's exit handlers"
+    elif not has_crashed:
+        guess = "the log shows the backtrace, but no signal"
+    library = (owner and owner.library) or next((f.library for f in inner if f.library), "")
+    place = f"the destructor of {owner.destructor}" if owner else "a clean-up function"
+    place += f" in {base_name(library)}" if library else ""
+    return error(
+        "exit-crash",
+        library,
+        f"The process crashed while it exited, in {place}. Static objects are destroyed in the "
+        "reverse of the order in which their libraries loaded, so one has probably outlived "
+        "something that it uses, such as a plugin that it registered.",
+        "wheelfix verify WHEEL tries other load orders, and prints the --force-load for "
+        f"wheelfix repair that mends it. wheelfix doctor {quoted(library, 'LIBRARY')} shows what "
+        "it loads.",
+        guess=guess,
+    )

@@ -1,0 +1,102 @@
+"""A GPU that found no code for itself, or a driver too old for the code that there is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from wheelfix.cuda.cards import GPUS, card_number, describe
+from wheelfix.doctor.log.search import Log, binaries_in, error
+from wheelfix.findings import Finding
+from wheelfix.text import listing
+
+_NO_CODE = (
+    "no kernel image",
+    "cudaErrorNoKernelImageForDevice",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU",
+    "no binary for GPU",
+    "is not compatible with the current PyTorch installation",
+)
+_PERHAPS_NO_CODE = ("invalid device function", "cudaErrorInvalidDeviceFunction")
+_NEW_PTX = (
+    "compiled with an unsupported toolchain",
+    "UnsupportedPtxVersion",
+    "UNSUPPORTED_PTX_VERSION",
+    "unsupported PTX",
+    "Unsupported .version",
+)
+_OLD_DRIVER = (
+    "CUDA driver version is insufficient",
+    "cudaErrorInsufficientDriver",
+    "NVIDIA driver on your system is too old",
+)
+
+
+def read(log: Log) -> Iterator[Finding]:
+    if log.has(*_NO_CODE) or _has_number(log, "209"):
+        yield _no_code(log, "")
+    elif log.has(*_PERHAPS_NO_CODE):
+        yield _no_code(log, "CUDA says this too of a kernel that was never linked in")
+    if log.has(*_NEW_PTX) or _has_number(log, "222"):
+        yield error(
+            "gpu-driver",
+            "",
+            "The library holds only PTX for this GPU, from a newer CUDA than the driver knows, so "
+            "the driver cannot compile it.",
+            f"Update the driver, or ship machine code: wheelfix build --sm {_targets(log)}. "
+            "wheelfix verify WHEEL --driver N checks a wheel against a driver.",
+        )
+    elif log.has(*_OLD_DRIVER):
+        yield error(
+            "gpu-driver",
+            "",
+            "The driver is missing, or is older than the CUDA that the library was built with.",
+            "Update the driver (see nvidia-smi), or install a build for an older CUDA.",
+        )
+
+
+def _has_number(log: Log, number: str) -> bool:
+    hits = log.find("CUDA error", "cudaError")
+    return any(hit.then(r"(?:code)?[\s=(#]*(\d+)\b") == number for hit in hits)
+
+
+def _no_code(log: Log, guess: str) -> Finding:
+    gpus = listing(map(describe, gpus_in(log)))
+    hit = log.first(*_NO_CODE, *_PERHAPS_NO_CODE)
+    # Some frameworks follow the message with a stack trace, which starts in the library at fault.
+    traced = hit.after if hit and "[bt]" in hit.after else ""
+    return error(
+        "gpu-missing",
+        next(binaries_in(traced), ""),
+        "A library has no kernel image for this GPU: neither machine code nor PTX that is old "
+        "enough." + (f" The log names {gpus}." if gpus else ""),
+        f"Build it for this GPU: wheelfix build --sm {_targets(log)}. wheelfix verify WHEEL "
+        f"--sm {_targets(log)} shows which library lacks the code.",
+        guess=guess,
+    )
+
+
+def _targets(log: Log) -> str:
+    return ",".join(map(str, gpus_in(log))) or "native"
+
+
+def gpus_in(log: Log) -> tuple[int, ...]:
+    """The GPUs that the log says are present. A list of build targets does not count."""
+    numbers = [
+        int(re.sub(r"\D", "", stated))
+        for hit in log.find("capability")
+        if (stated := hit.then(r"(?:of\s*|=\s*)?(sm_\d{2,3}|\d{1,2}\.\d)\b"))
+        and not re.search(r"(?i)minimum|maximum|require|support", hit.before[-30:])
+    ]
+    if not numbers:
+        numbers = [number for name in _card_names(log) if (number := card_number(name))]
+    return tuple(sorted(GPUS.keys() & numbers))
+
+
+def _card_names(log: Log) -> Iterator[str]:
+    for brand in ("GTX", "RTX", "Titan", "Tesla", "Quadro", "Jetson", "NVIDIA", "GPU:"):
+        for hit in log.find(brand):
+            words = re.findall(r"[A-Za-z0-9]+", hit.after[:40].partition("\n")[0])[:3]
+            prefix = "" if brand == "GPU:" else brand
+            names = (prefix + "".join(words[:count]) for count in range(len(words), 0, -1))
+            yield next(filter(card_number, names), "")

@@ -1,0 +1,134 @@
+"""Libraries that a loader could not find, or would not take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wheelfix.doctor.log import protobuf, refusals, windows
+from wheelfix.doctor.log.search import Hit, Log, base_name, error, quoted
+from wheelfix.findings import Finding
+from wheelfix.linking.protobuf import is_protobuf_library, version_in_name
+from wheelfix.linking.providers import known_provider
+from wheelfix.text import listing
+
+_PATH = r"""(?:<[\w -]+>\s*)?L?['"]?([^\s'"()]+)"""
+_DRIVER = re.compile(r"(?i)libcuda\.so|libnvidia-|nvcuda\.dll|nvml\.dll|libnvcuvid")
+_VERSION_NEED = re.compile(r"""\b([A-Za-z][A-Za-z_+]*)_(\d[\w.]*|ABI_\w+)['"`]?\s*$""")
+_COMPILER_RUNTIMES = ("GLIBCXX", "CXXABI", "GCC", "GOMP", "OMP", "GFORTRAN", "LIBATOMIC")
+
+
+class _Missing(NamedTuple):
+    library: str
+    user: str
+
+
+def read(log: Log) -> Iterator[Finding]:
+    users: dict[str, str] = {}
+    for library, user in _missing(log):
+        users[library] = users.get(library) or user
+    if len(users) > 1:
+        users.pop("", None)
+    for library, user in users.items():
+        yield _explain_missing(library, user)
+    yield from _old_libraries(log)
+    yield from windows.read(log, names_missing_library=bool(users))
+    yield from refusals.read(log)
+
+
+def _missing(log: Log) -> Iterator[_Missing]:
+    for hit in log.find("cannot open shared object file"):
+        program = re.search(
+            r"(?<!\S)(\S+):\s*error\s*while\s*loading\s*shared\s*libraries:\s*\S+\s*$", hit.before
+        )
+        yield _Missing(hit.file_before(), program[1] if program else "")
+    for hit in log.find("Error loading shared library"):  # musl
+        yield _Missing(hit.then(_PATH).rstrip(":"), hit.soon("needed by", _PATH))
+    for hit in log.find("Library not loaded:"):  # dyld
+        if not refusals.is_about_a_found_file(hit):
+            yield _Missing(hit.then(_PATH), hit.soon("Referenced from", _PATH, lines=4))
+    for hit in log.find("dlopen failed: library"):  # Android
+        yield _Missing(hit.then(_PATH), hit.soon("needed by", _PATH))
+    for hit in log.find("cannot proceed because"):
+        if library := hit.then(r"(?i:(\S+\.dll))"):
+            yield _Missing(library, "")
+    for hit in log.find("import_dll Library"):  # Wine
+        if hit.soon(")", r"(not)\s*found", lines=1):
+            user = hit.soon("needed by", r'L"([^"]+)"').replace("\\\\", "\\")
+            yield _Missing(hit.then(_PATH), user)
+    for hit in log.find("=> not found"):  # ldd
+        yield _Missing(hit.file_before(), "")
+
+
+def _explain_missing(library: str, user: str) -> Finding:
+    name = base_name(library)
+    message = f"{library or 'A library'} was not found"
+    message += f", and {base_name(user)} needs it." if user else "."
+    fix = (
+        "Put it in the wheel with wheelfix repair WHEEL --lib-path DIR. "
+        f"wheelfix doctor {quoted(user, 'LIBRARY')} shows where the loader looks."
+    )
+    if _DRIVER.match(name):
+        message += " It is part of NVIDIA's driver, which no wheel may hold."
+        fix = "Install the driver. In a container, pass the GPU in (docker run --gpus all)."
+    elif name.startswith("libpython"):
+        message += " Many Pythons are built without it, so an extension must not link to it."
+        fix = "wheelfix repair WHEEL removes the dependency."
+    elif is_protobuf_library(name):
+        if release := version_in_name(name):
+            message += f" It is protobuf {release}, and no other release can stand in for it."
+        fix = protobuf.mismatch(user, message).fix
+    elif provider := known_provider(name):
+        message += f" It usually comes from one of the {provider.wheel} wheels."
+        fix = (
+            "Install the one that has this version. As the wheel's author, link to it with "
+            "wheelfix repair WHEEL --with PROVIDER."
+        )
+    return error("missing-library", user or library, message, fix)
+
+
+def _old_libraries(log: Log) -> Iterator[Finding]:
+    """glibc's ``LIBRARY: version `NAME' not found (required by USER)``."""
+    needs: dict[tuple[str, str], dict[str, str]] = {}
+    for hit in log.find("not found (required by", "' not found", "` not found"):
+        _note_need(hit, needs)
+    for family in ("GLIBCXX", "CXXABI", "GLIBC"):  # retold, or with the quotes lost
+        for hit in log.find(f"{family}_") if not needs else ():
+            if number := hit.then(r"(\d[\d.]*)\W*not\s*found"):
+                needs.setdefault((family, ""), {})[f"{family}_{number}"] = ""
+    for (family, library), versions in needs.items():
+        yield _explain_old(family, library, versions)
+
+
+def _note_need(hit: Hit, needs: dict[tuple[str, str], dict[str, str]]) -> None:
+    version = _VERSION_NEED.search(hit.before[-80:])
+    head = re.search(r":\s*version\W*[\w.+]+\W*$", hit.before)
+    if version and head:
+        library = Hit(hit.before[: head.start()], "").file_before()
+        family = "GLIBCXX" if version[1] == "CXXABI" else version[1]
+        users = needs.setdefault((family, library), {})
+        name = f"{version[1]}_{version[2]}"
+        user = hit.then(r"(?:\(\s*required\s*by)?\s*([^()\n]+)\)")
+        users[name] = users.get(name) or user
+
+
+def _explain_old(family: str, library: str, versions: dict[str, str]) -> Finding:
+    user = next(filter(None, versions.values()), "")
+    lacks = f"{base_name(user) or 'A library'} needs {listing(versions)}, which "
+    if family.startswith("GLIBC") and family != "GLIBCXX":
+        return error(
+            "wrong-tag",
+            user,
+            f"{lacks}this system's glibc lacks. It was built on a newer system.",
+            "Build it for an older one (wheelfix build --plat manylinux_2_28_x86_64). "
+            "wheelfix repair WHEEL gives a wheel the tag that it really meets.",
+        )
+    message = f"{lacks}{library or 'the C++ runtime that was loaded'} lacks. That copy is too old."
+    fix = f"wheelfix doctor {quoted(user, 'LIBRARY')} shows whether it shadows a newer copy."
+    if family not in _COMPILER_RUNTIMES:
+        return error("undefined-symbol", user, message, fix)
+    if "conda" in library or "forge" in library:
+        fix += " In conda, update libstdcxx and libgcc from conda-forge."
+    fix += " As the wheel's author, use wheelfix build, which targets an old runtime."
+    return error("old-runtime", user, message, fix)

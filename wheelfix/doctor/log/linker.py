@@ -1,0 +1,137 @@
+"""Symbols that a linker could not find, above all those that a DLL's header promised."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wheelfix.doctor.log import protobuf
+from wheelfix.doctor.log.names import Symbol, is_import, recover
+from wheelfix.doctor.log.search import Hit, Log, error
+from wheelfix.findings import Finding
+from wheelfix.text import listing
+
+_LLD = re.compile(r"(?:lld-link|ld\.lld|ld64\.lld|\blld|mold|\bld)[\w.-]*:\s*(?:error|warning)\W*$")
+# Where the next message, or the name of the function that uses the symbol, begins.
+_MSVC_END = re.compile(r"referenced\s*in\s*function|LNK\d{4}|\n\n|\n\S+\.(?:obj|lib)\b")
+_MSVC_DECORATED = re.compile(r"[_*\\]{0,6}(?:imp[_*\\]{0,6})?\?[\w?$@\\*]{3,}")
+_ENGLISH = re.compile(r"[\s:|]*unresolved\s*external\s*symbol\s*(\S+)")
+# A wrapped name runs up to the list of its users.
+_LLD_NAME = r"((?:(?!error|>>>)[\s\S]){1,1000}?(?=(?:\n|>>>)[> ]*referenced by)|[^\n]+)"
+_TEMPLATE = re.compile(r"\?\$|\w<")
+
+
+class _Unresolved(NamedTuple):
+    symbol: Symbol
+    on_windows: bool
+    is_import: bool = False
+
+
+def is_speaking(hit: Hit) -> bool:
+    """Whether a linker says "undefined symbol" here, as against a loader."""
+    return _LLD.search(hit.line) is not None
+
+
+def read(log: Log) -> Iterator[Finding]:
+    unresolved = list(dict.fromkeys(each for each in _sightings(log) if each.symbol.raw))
+    if from_protobuf := [each for each in unresolved if protobuf.owns(each.symbol)]:
+        message = f"The linker found no {_list(from_protobuf)}. The headers and the library are "
+        message += "of different protobuf releases, or the library is not linked at all."
+        if any(each.on_windows for each in from_protobuf):
+            message += " With protobuf as a DLL, PROTOBUF_USE_DLLS must be defined."
+        yield protobuf.mismatch("", message, guess="the log does not show which protobuf was used")
+    rest = [each for each in unresolved if not protobuf.owns(each.symbol)]
+    if on_windows := [each for each in rest if each.on_windows]:
+        yield _unexported(on_windows)
+    elif not from_protobuf and log.has("error LNK2019", "error LNK2001"):
+        yield _unexported([])
+    if elsewhere := [each for each in rest if not each.on_windows]:
+        yield error(
+            "undefined-symbol",
+            "",
+            f"The linker found no {_list(elsewhere)}.",
+            "Add the library that defines it after the files that use it. If it is there "
+            "already, it is another version than the headers, or it hides the symbol.",
+        )
+
+
+def _unexported(unresolved: list[_Unresolved]) -> Finding:
+    imports = [each for each in unresolved if each.is_import]
+    templates = [each for each in imports if _is_template(each.symbol)]
+    names = _list(list(dict.fromkeys([*templates, *imports, *unresolved]))) or "symbol of that name"
+    fix = (
+        "Link the import library (.lib) of the DLL that goes with the header. If you do, export "
+        "the symbol from the DLL. wheelfix verify WHEEL compares headers with exports."
+    )
+    if templates:
+        return error(
+            "unexported-declaration",
+            "",
+            f"The linker found no {names}. A header declares a template as dllimport, but the "
+            "DLL exports no such instantiation, or the wrong library was linked.",
+            "Define the template in the header without dllimport, or instantiate it in the DLL "
+            f"with `template __declspec(dllexport) ...;`. {fix}",
+        )
+    promise = "A header declares it as dllimport, but" if imports else "It is declared, but"
+    return error(
+        "unexported-declaration",
+        "",
+        f"The linker found no {names}. {promise} no library in the link exports it.",
+        fix,
+        guess="a library or source file that is missing from the link gives the same error",
+    )
+
+
+def _is_template(symbol: Symbol) -> bool:
+    """Whether the function or its class is one. A template among its parameters does not count."""
+    if symbol.is_garbled:
+        return _TEMPLATE.search(symbol.readable) is not None
+    name = symbol.readable.replace("__declspec(dllimport)", "").partition("(")[0]
+    return (
+        _TEMPLATE.search(re.split(r"__(?:cdecl|stdcall|thiscall|fastcall)", name)[-1]) is not None
+    )
+
+
+def _list(unresolved: list[_Unresolved]) -> str:
+    return listing(dict.fromkeys(str(each.symbol) for each in unresolved))
+
+
+def _sightings(log: Log) -> Iterator[_Unresolved]:
+    for hit in log.find("LNK2019", "LNK2001"):
+        yield _from_msvc(_MSVC_END.split(hit.after, maxsplit=1)[0])
+    if not log.has("LNK2019", "LNK2001"):
+        for hit in log.find("unresolved external symbol"):
+            message = _MSVC_END.split(hit.after, maxsplit=1)[0]
+            yield _from_msvc(f"unresolved external symbol {message}")
+    for hit in log.find("undefined symbol:"):
+        if is_speaking(hit):
+            name = " ".join(hit.then(_LLD_NAME).split())
+            bare = name.removeprefix("__declspec(dllimport)").strip()
+            yield _Unresolved(
+                recover(bare), "lld-link" in hit.line, bare != name or is_import(bare)
+            )
+    for hit in log.find("undefined reference to"):
+        name = hit.then(r"""(?:symbol\s*)?[`'"]([^'"]{1,1000})['"]""").replace("\n", " ")
+        yield _Unresolved(recover(name), is_import(name), is_import(name))
+    for hit in log.find("Undefined symbols for architecture"):
+        for name in re.findall(r'"([^"\n]+)", referenced from', hit.after):
+            yield _Unresolved(recover(name), on_windows=False)
+
+
+def _from_msvc(message: str) -> _Unresolved:
+    """link.exe translates its words, but keeps the order: "signature" (decorated name)."""
+    first_line = message.partition("\n")[0]
+    plain = _ENGLISH.match(message) or re.search(r"[^\x00-\x7f]\s+([A-Za-z_]\w+)", first_line)
+    if plain and not plain[1].startswith(('"', "(")):
+        return _Unresolved(recover(plain[1]), True, is_import(plain[1]))
+    quoted = re.search(r'"([^"]+)"?', message)
+    signature = " ".join(quoted[1].split()) if quoted else ""
+    decorated = _MSVC_DECORATED.search(message.replace("\n", ""))
+    word = decorated[0] if decorated else "".join(re.findall(r"__imp_\w+", first_line)[:1])
+    imported = is_import(word) or "dllimport" in signature
+    signature = re.sub(r"^[_*]*declspec\(dllimport\)\s*", "", signature)
+    symbol = recover(word)
+    if signature and (symbol.is_garbled or symbol.readable == symbol.raw):
+        symbol = Symbol(symbol.raw or signature, signature)
+    return _Unresolved(symbol, True, imported)
