@@ -1,0 +1,1 @@
+"""Setting a project up: its recipe, its cibuildwheel settings and a workflow."""

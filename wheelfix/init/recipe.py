@@ -1,0 +1,79 @@
+"""The recipe's keys that follow from a project's sources. A key that is set is left alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from wheelfix.build.settings import FORMAT
+from wheelfix.cuda.targets import format_targets, parse_targets
+from wheelfix.init.plan import Plan
+from wheelfix.init.survey import Survey, targets_in
+
+# Every toolkit from 11.8 on compiles these, and later GPUs run the PTX of the last.
+DEFAULT_TARGETS = "75,80,86,90"
+_MAY_INSTALL_ANYTHING = r"\w\.(?:sh|bat|ps1)\b|conan|vcpkg"
+
+
+def write_recipe(plan: Plan, survey: Survey, sm: str | None) -> None:
+    if plan.recipe_place and plan.recipe.table(plan.recipe_place) is None:
+        plan.recipe.update(plan.recipe_place, {"format": FORMAT})
+    if sm is not None:
+        _set_given_targets(plan, format_targets(parse_targets(sm)))
+    elif survey.cuda and not plan.recipe_values("sm") and False not in plan.recipe_values("cuda"):
+        _choose_targets(plan, survey)
+    if survey.protobuf and not plan.recipe_values("protobuf"):
+        _choose_protobuf(plan, survey)
+
+
+def add_settings(plan: Plan, system: str, settings: Mapping[str, Any]) -> None:
+    """So that `wheelfix build` repairs as the former command did."""
+    place = (*plan.recipe_place, system)
+    taken = {*(plan.recipe.table(plan.recipe_place) or ()), *(plan.recipe.table(place) or ())}
+    if new := {key: value for key, value in settings.items() if key not in taken}:
+        plan.recipe.update(place, new)
+
+
+def _set_given_targets(plan: Plan, targets: str) -> None:
+    if not plan.recipe_values("sm"):
+        plan.recipe.update(plan.recipe_place, {"sm": targets})
+    elif any(written != targets for written in plan.recipe_values("sm")):
+        plan.notes.append("The recipe already sets `sm`, so --sm was not used. Change it there.")
+
+
+def _choose_targets(plan: Plan, survey: Survey) -> None:
+    targets = targets_in(plan.setup_text()) or survey.sm
+    if not _supplies_its_own(plan, "cuda|nvcc"):
+        plan.recipe.update(plan.recipe_place, {"sm": targets or DEFAULT_TARGETS})
+        if not targets:
+            plan.notes.append(
+                f'The project names no GPUs, so the recipe has sm = "{DEFAULT_TARGETS}". '
+                "Change it to those that your users have."
+            )
+    elif targets:
+        plan.recipe.update((*plan.recipe_place, "linux"), {"sm": targets})
+    else:
+        plan.notes.append(
+            "The cibuildwheel set-up seems to bring its own CUDA, so no GPUs were guessed. "
+            f"To have them built for and checked, run: wheelfix init --sm {DEFAULT_TARGETS}"
+        )
+
+
+def _choose_protobuf(plan: Plan, survey: Survey) -> None:
+    if survey.own_protobuf or _supplies_its_own(plan, "protobuf"):
+        plan.notes.append(
+            "The project seems to bring its own protobuf. To have wheelfix supply a hidden one, "
+            'set protobuf = "static" in the recipe, and run `wheelfix init` again.'
+        )
+    else:
+        plan.recipe.update(plan.recipe_place, {"protobuf": "static"})
+
+
+def _supplies_its_own(plan: Plan, words: str) -> bool:
+    """A set-up that works must not be given a second toolkit or a second protobuf."""
+    keys = ("before-all", "before-build", "environment")
+    values = [value for key in keys for value in plan.config_values(key)]
+    values += [value for key in keys for _, _, value in plan.workflows.variables(key)]
+    images = re.findall(r"(?i)linux[\w-]*image['\"]?:.*?(?:,|$)", plan.setup_text(), re.MULTILINE)
+    return bool(re.search(f"{words}|{_MAY_INSTALL_ANYTHING}", str([values, images]), re.IGNORECASE))
