@@ -8,7 +8,7 @@ from tests.support.tools import run
 
 def wheelfix(*arguments, status=0, env=None, **options):
     """Run the command, and insist on its exit status (unless None) and on no traceback."""
-    env = {"GITHUB_ACTIONS": "", **(env or {})}
+    env = {"GITHUB_ACTIONS": "", "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
     done = run(sys.executable, "-m", "wheelfix", *arguments, check=False, env=env, **options)
     output = f"{done.stdout}\n{done.stderr}"
     assert "Traceback (most recent call last)" not in done.stderr, output

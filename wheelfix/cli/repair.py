@@ -32,7 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _repair_and_load(arguments: argparse.Namespace, options: RepairOptions) -> list[Repaired]:
-    import shutil
     import tempfile
     from dataclasses import replace
     from pathlib import Path
@@ -42,7 +41,7 @@ def _repair_and_load(arguments: argparse.Namespace, options: RepairOptions) -> l
     from wheelfix.repair.run import repair_wheels
     from wheelfix.verify.options import VerifyOptions
     from wheelfix.verify.run import verify_wheels
-    from wheelfix.wheel.output import whole_file
+    from wheelfix.wheel.copying import copy_whole
 
     with tempfile.TemporaryDirectory(prefix="wheelfix-") as folder:
         trial = repair_wheels(arguments.wheels, replace(options, wheel_dir=folder))
@@ -63,11 +62,7 @@ def _repair_and_load(arguments: argparse.Namespace, options: RepairOptions) -> l
             say("%s: smoke load %s (%s)", each.path.name, result.smoke, result.smoke_detail)
         repaired = [replace(each, path=Path(options.wheel_dir, each.path.name)) for each in trial]
         for tried, final in zip(trial, repaired, strict=True):
-            with (
-                whole_file(final.path, protected=final.source) as output,
-                tried.path.open("rb") as file,
-            ):
-                shutil.copyfileobj(file, output)
+            copy_whole(tried.path, final.path, protected=final.source)
         return repaired
 
 

@@ -31,6 +31,7 @@ _ACCEPTED = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_wheels(parser)
+    parser.add_argument("--recipe", metavar="PATH", help="also apply this project's settings")
     _add_libraries(parser.add_argument_group("libraries"))
     _add_output(parser.add_argument_group("output"))
     flags.add_expectations(parser.add_argument_group("recorded in the wheel, for verify"))
@@ -175,6 +176,10 @@ def repair_options(arguments: argparse.Namespace) -> RepairOptions:
     from wheelfix.repair.options import RepairOptions
 
     options = flags.options_from(_from_auditwheel_variables(RepairOptions(), arguments), arguments)
+    if arguments.recipe is not None:
+        from wheelfix.cli.repair_recipe import with_recipe
+
+        options = with_recipe(options, arguments)
     return replace(options, patcher=options.patcher.replace("lief-patchelf", "lief"))
 
 

@@ -26,6 +26,8 @@ _LOADER_CALLS = (
     b"DLL", b"cdll", b"LoadLibrary", b"load_library", b"dlopen", b"add_dll_directory", b"PATH"
 )  # fmt: skip
 _LARGEST_SOURCE = 2**22
+_IMPORT = re.compile(rb"import(?: ([\w., ]+)|(?:_module|__)\(.(\w+))")
+_FROM = re.compile(rb"from +(\w+)")
 
 
 class Files(Protocol):
@@ -52,7 +54,6 @@ class Distribution:
     natives: dict[str, NativeFile] = field(default_factory=dict)
     malformed: dict[str, str] = field(default_factory=dict)
     """Why each corrupt binary could not be read."""
-    _imported: dict[Distribution, bool] = field(default_factory=dict)
 
     @property
     def archive(self) -> Archive:
@@ -118,17 +119,16 @@ class Distribution:
             if any(call in source for call in _LOADER_CALLS)
         }
 
+    @cached_property
+    def _imported_names(self) -> frozenset[str]:
+        words: set[bytes] = set()
+        for _, source in self.python_sources():
+            words.update(_FROM.findall(source), map(b"".join, _IMPORT.findall(source)))
+        return frozenset(re.findall(r"\w+", b" ".join(words).decode()))
+
     def imports(self, other: Distribution) -> bool:
         """Whether its Python code imports a package of the other."""
-        if other not in self._imported:
-            names = "|".join(sorted(other.top_level - self.top_level)).encode()
-            statement = re.compile(
-                rb"(?:\bimport [\w., ]*?|\bfrom +|import(?:_module|__)\(.)\b(?:%b)\b" % names
-            )
-            self._imported[other] = bool(names) and any(
-                statement.search(source) for _, source in self.python_sources()
-            )
-        return self._imported[other]
+        return not self._imported_names.isdisjoint(other.top_level - self.top_level)
 
 
 def scan_wheel(archive: Archive, label: str, jobs: int) -> Distribution:

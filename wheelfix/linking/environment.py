@@ -111,9 +111,12 @@ class Environment:
             for member, native in owner.natives.items():
                 self._add(owner, member, native)
 
+    def path_of(self, owner: Distribution, member: str) -> str:
+        return self.platform.layout.path_of(member)
+
     def _add(self, owner: Distribution, member: str, native: NativeFile) -> None:
         fold = self.platform.fold
-        path = self.platform.layout.path_of(member)
+        path = self.path_of(owner, member)
         binary = self._slice(native)
         if binary is None:
             if native.slices and native.slices[0].kind != "other":

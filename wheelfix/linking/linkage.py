@@ -56,15 +56,6 @@ class Linkage:
         """The libraries that no binary of the wheel needs. Only a call by name loads them."""
         return [load.root for load in self.loads if not _is_entry(load.root)]
 
-    @cached_property
-    def complete_loads(self) -> list[Load]:
-        """Those in which every library that must be there is found."""
-        return [
-            load
-            for load in self.loads
-            if not any(each.is_broken for _, each in load.all_dependencies())
-        ]
-
     def dependencies(self, image: Image) -> Iterator[tuple[Load, Dependency]]:
         """Each dependency of an image, once for each load that the image is part of."""
         for load in self.loads_of[image]:

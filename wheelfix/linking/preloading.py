@@ -33,7 +33,7 @@ class LoaderCode(Mapping[str, str]):
     @cached_property
     def _code(self) -> dict[str, str]:
         return {
-            self._environment.platform.layout.path_of(member): code
+            self._environment.path_of(active, member): code
             for active in active_distributions(self._environment, self._owner)
             for member, code in active.loader_code.items()
         }
@@ -50,11 +50,13 @@ class LoaderCode(Mapping[str, str]):
 
 def mentions(code: str, library: Image) -> bool:
     """Whether the text holds a library's name, perhaps without its prefix and suffix."""
-    stem = unhashed(library.file_name).split(".")[0]
-    short = re.escape(stem.removeprefix("lib") or stem)
-    return library.file_name in code or bool(
-        re.search(rf"""["'/}}](?:lib)?{short}["'.{{%]""", code)
-    )
+    name = library.file_name
+    if library.binary.format == "pe":
+        name, code = name.lower(), code.lower()
+    stem = unhashed(name).split(".")[0]
+    short = stem.removeprefix("lib") or stem
+    quoted = rf"""["'/}}](?:lib)?{re.escape(short)}["'.{{%]"""
+    return short in code and (name in code or bool(re.search(quoted, code)))
 
 
 def loads_by_name(distribution: Distribution, library: Image) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
@@ -98,9 +99,18 @@ class MendingLoader(Loader):
     def resolve(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
         for addition in self.additions(chain[-1]):
             image = addition.image if addition.name == needed.name else None
-            if image and (image.owner or not self.platform.supplier(needed.name)):
+            if image and (image.owner or not self.is_left_to_others(needed.name, image, chain)):
                 return self.reuse(needed, image, chain)
         return super().resolve(needed, chain)
+
+    def is_left_to_others(self, name: str, on_host: Image, chain: Sequence[Image]) -> bool:
+        """Whether the system, the user or a required wheel is to supply it."""
+        return bool(
+            self.platform.supplier(name)
+            or self.is_excluded(name)
+            or self.is_excluded(on_host.path)
+            or self.known_provider(name, chain, extras=False)
+        )
 
     def resolve_elsewhere(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
         if strays := self.strays(needed.name, chain[-1]):
@@ -132,7 +142,9 @@ class MendingLoader(Loader):
         """Search for a library that no binary asks for."""
         chains = [[image] for image in self._own[:1]]
         folders = (*self._paths.first, *self._paths.last)
-        direct = (self.environment.at(posixpath.join(folder, name)) for folder in folders)
+        fold = self.platform.fold
+        paths = (path for path in _files_in(folders) if fold(base_name(path)) == fold(name))
+        direct = map(self.environment.at, paths)
         searched = (image for chain in chains for image in self.on_host(name, chain))
         return next(filter(None, direct), None) or next(searched, None)
 
@@ -161,8 +173,12 @@ class MendingLoader(Loader):
         return max([first, *others], key=lambda each: sum(defines(each.binary, s) for s in wanted))
 
     def libraries_in_lib_paths(self) -> Iterator[Image]:
-        for folder in filter(os.path.isdir, self.lib_paths):
-            for name in sorted(os.listdir(folder)):
-                image = self.environment.at(posixpath.join(folder, name))
-                if image and image.binary.kind == "library":
-                    yield image
+        for image in map(self.environment.at, _files_in(self.lib_paths)):
+            if image and image.binary.kind == "library":
+                yield image
+
+
+def _files_in(folders: Iterable[str]) -> Iterator[str]:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            yield from [posixpath.join(folder, name) for name in sorted(os.listdir(folder))]

@@ -34,9 +34,10 @@ def plan_set(
 
     for wheel in _dependencies_first(wheels):
         plan(wheel)
-    # What it lacks may be a library that a later wheel vendors, and a later wheel may force it.
-    for wheel in wheels:
-        if len(wheels) > 1 and (planned[wheel].plan.problems or forced(wheel)):
+    # What it lacks or borrows may depend on a later wheel's plan, and a later wheel may force it.
+    for wheel in wheels if len(wheels) > 1 else ():
+        earlier = planned[wheel].plan
+        if earlier.problems or earlier.manifest.borrowed or forced(wheel):
             plan(wheel)
     planners = [planned[wheel] for wheel in wheels]
     _report_unused(planners, options)

@@ -47,6 +47,7 @@ def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[
     """Repair the wheels as one set. If one cannot be repaired, none is written."""
     from wheelfix.binary.pool import run_edits
     from wheelfix.repair.staging import Staged, unresolved_links
+    from wheelfix.wheel.copying import copy_whole
     from wheelfix.wheel.writer import write_wheel
 
     with (
@@ -67,10 +68,18 @@ def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[
                 f"After the repair, {listing(broken)}.",
                 "Move the library beside the file that needs it, and report this as a bug.",
             )
+        level = options.compression_level
         for each, output in zip(staged, outputs, strict=True):
+            archive = each.plan.wheel.archive
             each.add_metadata()
-            level = options.compression_level
-            write_wheel(each.plan.wheel.archive, output, each.changes, level=level, jobs=jobs)
+            if (
+                each.plan.platform is None
+                and not (archive.problems or each.changes)
+                and level is None
+            ):
+                copy_whole(archive.path, output)
+            else:
+                write_wheel(archive, output, each.changes, level=level, jobs=jobs)
         return [
             Repaired(Path(plan.wheel.label), output, tuple(plan.vendored), plan.describe_mends())
             for plan, output in zip(plans, outputs, strict=True)

@@ -23,7 +23,7 @@ from wheelfix.linking.native import read_native
 from wheelfix.progress import log
 from wheelfix.text import listing, quote
 from wheelfix.wheel import manifest
-from wheelfix.wheel.output import whole_file
+from wheelfix.wheel.copying import copy_whole
 from wheelfix.wheel.threads import for_each
 from wheelfix.wheel.writer import NewFile, write_wheel
 
@@ -152,7 +152,7 @@ def _slim_wheel(
         if changes:
             write_wheel(archive, destination, changes, level=None, jobs=jobs)
         else:
-            _copy(archive.path, destination)
+            copy_whole(archive.path, destination)
     size = destination.stat().st_size
     return Slimmed(archive.path, destination, archive.size, size, tuple(members), tuple(spared))
 
@@ -164,11 +164,6 @@ def _new_manifest(wheel: Distribution, targets: Sequence[Target]) -> dict[str, N
     if name not in wheel.archive.members or wheel.manifest.sm == spellings:
         return {}
     return {name: NewFile(replace(wheel.manifest, sm=spellings).to_bytes())}
-
-
-def _copy(source: Path, destination: Path) -> None:
-    with whole_file(destination, protected=source) as output, source.open("rb") as original:
-        output.writelines(iter(lambda: original.read(1 << 20), b""))
 
 
 def _gpu_files(wheel: Distribution) -> GpuFiles:

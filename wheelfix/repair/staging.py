@@ -177,7 +177,11 @@ def unresolved_links(staged: Sequence[Staged], context: Sequence[Distribution]) 
             loader = Loader(Environment(platform, architecture, installed), wheel.manifest.exclude)
             linkage = Linkage(loader, wheel)
             for image in linkage.own:
-                for _, dependency in linkage.dependencies(image):
-                    name = dependency.needed.name
+                for load, dependency in linkage.dependencies(image):
+                    name, library = dependency.needed.name, dependency.image
+                    # A program runs no Python, and not every format can point into another wheel.
+                    beyond_reach = library and library.owner is not wheel
+                    if load.root.binary.kind == "executable" and beyond_reach:
+                        continue
                     if dependency.is_broken and not platform.absence(name):
                         yield f"{image.member} would not find {name}"

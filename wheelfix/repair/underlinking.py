@@ -38,7 +38,10 @@ class ProviderSearch:
         choices = self._choices(linkage, image, [each.symbol for each in unbound], load)
         sure = dict.fromkeys(found[0] for found in choices.values() if len(found) == 1)
         given = self._loader.providers.setdefault(image, [])
-        given += [Addition(_link_name(p), p) for p in sure if all(p is not a.image for a in given)]
+        # An excluded library is in the load already, only without its symbols.
+        named = {each.name for each in given}
+        named.update(base_name(d.needed.name) for _, d in load.all_dependencies() if not d.image)
+        given += [Addition(_link_name(p), p) for p in sure if _link_name(p) not in named]
         open_symbols = [
             each.symbol
             for each in unbound

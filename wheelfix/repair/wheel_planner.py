@@ -133,12 +133,15 @@ class WheelPlanner:
 
     def _add_tags(self, platform: Platform) -> None:
         plan = self.plan
+        faults = list(platform.check(plan.binaries))
+        beyond_repair = ("old-runtime", "executable-stack")
+        plan.warnings += [each.message for each in faults if each.code in beyond_repair]
         if self._options.update_tags:
             choice = platform.choose_tags(plan.binaries)
             plan.name = replace(plan.name, platform_tags=choice.platform_tags)
             plan.tag_reasons = choice.reasons
             return
-        for finding in platform.check(plan.binaries):
+        for finding in faults:
             if finding.code == "wrong-tag" and finding.severity == "error" and finding.file:
                 raise WheelfixError(finding.message, "Drop --no-update-tags.")
 

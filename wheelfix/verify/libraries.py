@@ -57,8 +57,8 @@ def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
 
 
 def _missing(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
-    """An error for each library. The rest are grouped, so that a report stays short."""
-    milder: dict[tuple[str, str], list[_Gap]] = {}
+    """Libraries that are missing for one reason are grouped, so that a report stays short."""
+    groups: dict[tuple[Severity, str, str], list[_Gap]] = {}
     for gap in gaps:
         severity = severity_of_failure(linkage, gap.loads)
         if foreign := linkage.environment.foreign(gap.name):
@@ -70,17 +70,14 @@ def _missing(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
             yield Finding("wrong-architecture", severity, gap.file, message, fix)
         elif absence := linkage.platform.absence(gap.name):
             severity = mildest(severity, absence.severity)
-            if severity == "error":
-                yield _describe([gap], severity, absence.reason, absence.fix)
-            elif severity == "warning":
-                milder.setdefault((absence.reason, absence.fix), []).append(gap)
+            if severity != "note":
+                groups.setdefault((severity, absence.reason, absence.fix), []).append(gap)
         elif severity == "error":
             yield _describe([gap], severity, _protobuf_remark(gap.name), "")
         else:
             reason = "The package can do without what needs it, but that part will not load."
-            milder.setdefault((reason, ""), []).append(gap)
-    for (reason, fix), group in milder.items():
-        yield _describe(group, "warning", reason, fix)
+            groups.setdefault((severity, reason, ""), []).append(gap)
+    yield from (_describe(group, *cause) for cause, group in groups.items())
 
 
 def _protobuf_remark(name: str) -> str:

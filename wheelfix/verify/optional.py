@@ -18,28 +18,33 @@ from wheelfix.linking.loader import Load
 from wheelfix.linking.preloading import mentions
 from wheelfix.wheel.layout import locate
 
-# With fewer working parts than this, a broken one is likely to be the point of the wheel.
+# With fewer other parts than this, a broken one is likely to be the point of the wheel.
 _MANY_PARTS = 3
-_verdicts: WeakKeyDictionary[Load, bool] = WeakKeyDictionary()
+_dispensable: WeakKeyDictionary[Load, bool] = WeakKeyDictionary()
 
 
 def severity_of_failure(linkage: Linkage, loads: Iterable[Load]) -> Severity:
-    for load in loads:
-        if load not in _verdicts:
-            _verdicts[load] = _is_optional(linkage, load)
-        if not _verdicts[load]:
+    """`loads` are all those that one cause breaks."""
+    broken = dict.fromkeys(loads)
+    spared = [load.root for load in linkage.loads if load not in broken]
+    for load in broken:
+        if load.root.is_extension:
+            has_others = any(root.is_extension for root in spared)
+        else:
+            has_others = len(spared) >= _MANY_PARTS
+        if not has_others or not _is_dispensable(linkage, load):
             return "error"
     return "warning"
 
 
-def _is_optional(linkage: Linkage, load: Load) -> bool:
+def _is_dispensable(linkage: Linkage, load: Load) -> bool:
     root = load.root
-    working = [each.root for each in linkage.complete_loads if each is not load]
-    if root.is_extension:
-        return any(each.is_extension for each in working) and _is_imported_warily(linkage, root)
-    if len(working) < _MANY_PARTS or locate(root.member)[0] == "scripts":
-        return False
-    return not any(mentions(code, root) for code in linkage.wheel.loader_code.values())
+    if load not in _dispensable and root.is_extension:
+        _dispensable[load] = _is_imported_warily(linkage, root)
+    elif load not in _dispensable:
+        is_named = any(mentions(code, root) for code in linkage.wheel.loader_code.values())
+        _dispensable[load] = not is_named and locate(root.member)[0] != "scripts"
+    return _dispensable[load]
 
 
 def _is_imported_warily(linkage: Linkage, extension: Image) -> bool:
