@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import macos
-from tests.support.cli import findings, problems, repair, verify, wheelfix
+from tests.support.cli import findings, repair, verify, wheelfix
 from tests.support.macos import FLAT, UNIVERSAL, closure, dylib, extension
 from tests.support.wheels import members, unpack
 
@@ -40,7 +40,7 @@ def test_force_load_keeps_a_plugin_that_the_linker_dropped(tmp_path, fixups):
         plugin, runtime = closure(ext, arch)
         assert (plugin.name[:10], runtime.name[:11]) == ("libplugin-", "libruntime-")
         assert ("_registry", runtime.stem) in macos.bound(ext, arch) & macos.undefined(ext, arch)
-    assert problems(verify(output)) == []
+    assert macos.faults(output) == []
     assert repair(output, *flags, into=tmp_path / "again")[0].read_bytes() == output.read_bytes()
 
 
@@ -85,7 +85,7 @@ def test_copies_that_were_symbolic_links_become_one_library(tmp_path):
     package = unpack(output, tmp_path / "site") / "pkg"
     for root in ("ext.so", "libruntime.1.0.dylib"):
         assert closure(package / root) == [package / "libruntime.dylib"]
-    assert problems(verify(output)) == []
+    assert macos.faults(output) == []
 
 
 @pytest.mark.parametrize("lookup", [FLAT, ("-flat_namespace", *FLAT)])
@@ -103,7 +103,7 @@ def test_an_underlinked_extension_is_linked_to_its_sibling(tmp_path, lookup):
     assert NAME in macos.loads(site / "pkg/ext.so")
     assert b"libruntime.dylib" in members(outputs[0])["pkg/__init__.py"]
     assert b"Requires-Dist: runtime" in members(outputs[0])["pkg-1.0.dist-info/METADATA"]
-    assert problems(verify(*outputs)) == []
+    assert macos.faults(*outputs) == []
     assert findings(verify(outputs[0]), severity="error") == []
 
 

@@ -18,7 +18,7 @@ USES_VALUE = ("int value(void);", "value()")
 def repaired(tmp_path, wheel, *flags, **options):
     """The output, which must verify cleanly, and the folder of its installed package."""
     (output,) = repair(wheel, *flags, into=tmp_path / "out", **options)
-    assert problems(verify(output)) == []
+    assert macos.faults(output) == []
     return output, unpack(output, tmp_path / "site") / "pkg"
 
 
@@ -160,6 +160,7 @@ def test_a_missing_library_stops_the_repair_unless_it_is_waived(tmp_path):
         (output,) = repair(wheel, *flags, into=tmp_path / f"out{number}")
         ext = unpack(output, tmp_path / "site") / "pkg/ext.so"
         assert (closure(ext), macos.rpaths(ext)) == (["@rpath/libomp.dylib"], [rpaths[1]])
+        assert ("unsafe-search-path", "warning") not in macos.faults(output)
 
 
 def test_exclude_takes_a_piece_of_the_path_as_delocate_does(tmp_path):

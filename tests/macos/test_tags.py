@@ -35,7 +35,7 @@ def test_the_tag_follows_the_binaries(tmp_path, minimum, before, after):
     (output,) = repair(macos.wheel(tmp_path, {"ext.so": ext}, tag=before), into=tmp_path / "out")
     assert output.name == f"pkg-1.0-cp310-abi3-{after}.whl"
     hides_a_minor_version = "13.3" in minimum.values()
-    assert problems(verify(output)) == [("wrong-tag", "warning")] * hides_a_minor_version
+    assert macos.faults(output) == [("wrong-tag", "warning")] * hides_a_minor_version
 
 
 def test_a_false_tag_names_the_offender(tmp_path):
@@ -46,6 +46,11 @@ def test_a_false_tag_names_the_offender(tmp_path):
     (finding,) = findings(verify(macos.wheel(tmp_path, files)), "wrong-tag", "error")
     assert finding["file"] == "pkg/new.so"
     assert "macOS 14.0" in finding["message"]
+
+
+def test_10_16_is_a_name_for_11(tmp_path):
+    files = {"ext.so": extension(tmp_path, "ext", "", "1", archs=["x86_64"])}
+    assert macos.faults(macos.wheel(tmp_path, files, tag="macosx_10_16_x86_64")) == []
 
 
 def test_a_tag_with_a_minor_version_installs_nowhere(tmp_path):

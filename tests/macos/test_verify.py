@@ -31,13 +31,13 @@ def test_a_bad_signature_is_found_and_mended(tmp_path, fault):
     report = verify(wheel)
     assert problems(report) == [("bad-signature", "error")]
     assert "arm64" in findings(report)[0]["message"]
-    assert problems(verify(*repair(wheel, into=tmp_path / "out"))) == []
+    assert macos.faults(*repair(wheel, into=tmp_path / "out")) == []
 
 
 def test_intel_code_needs_no_signature_and_is_left_alone(tmp_path):
     ext = extension(tmp_path, "ext", "", "1", archs=["x86_64"])
     wheel = wheel_of(tmp_path, ext, tag="macosx_11_0_x86_64")
-    assert problems(verify(wheel)) == []
+    assert macos.faults(wheel) == []
     assert members(*repair(wheel, into=tmp_path / "out"))["pkg/ext.so"] == ext.read_bytes()
 
 
@@ -48,7 +48,7 @@ def test_a_symbol_must_be_in_the_library_that_is_named(tmp_path, fixups):
     other = dylib(tmp_path / "libother.dylib", VALUE, name="@rpath/libother.dylib")
     ext = extension(tmp_path, "ext", *USES_VALUE, named, other, fixups, *HERE, minimum="13.0")
     files = (ext, named, other)
-    assert problems(verify(wheel_of(tmp_path, *files, tag="macosx_13_0_arm64"))) == []
+    assert macos.faults(wheel_of(tmp_path, *files, tag="macosx_13_0_arm64")) == []
 
     dylib(named, "", name="@rpath/libnamed.dylib")
     report = verify(wheel_of(tmp_path, *files, tag="macosx_13_0_arm64"))
@@ -56,7 +56,7 @@ def test_a_symbol_must_be_in_the_library_that_is_named(tmp_path, fixups):
     assert all(word in findings(report)[0]["message"] for word in ("value", "libnamed.dylib"))
 
     dylib(named, "", "-reexport_library", other, name="@rpath/libnamed.dylib")
-    assert problems(verify(wheel_of(tmp_path, *files, tag="macosx_13_0_arm64"))) == []
+    assert macos.faults(wheel_of(tmp_path, *files, tag="macosx_13_0_arm64")) == []
 
 
 def test_each_slice_is_judged(tmp_path):
@@ -78,7 +78,7 @@ def test_flat_lookups_that_the_system_or_a_host_supplies_are_no_fault(tmp_path):
     calls = "+".join(["optional()", *(f"f{n}()" for n in range(len(names)))])
     host = macos.link(tmp_path / "host", "int hook() { return 1; } int main() {}")
     healthy = extension(tmp_path / "healthy", "ext", declarations, calls, "-bundle_loader", host)
-    assert problems(verify(wheel_of(tmp_path, healthy))) == []
+    assert macos.faults(wheel_of(tmp_path, healthy)) == []
     broken = extension(tmp_path / "broken", "ext", declarations, calls)
     (finding,) = findings(verify(wheel_of(tmp_path, broken)), severity="error")
     assert (finding["code"], "hook" in finding["message"]) == ("undefined-symbol", True)
@@ -89,18 +89,18 @@ def test_rpaths_are_inherited_from_the_loader_only(tmp_path):
     middle = dylib(tmp_path / "libmiddle.dylib", "", leaf, name="@loader_path/lib/libmiddle.dylib")
     libraries = {f"lib/{path.name}": path for path in (leaf, middle)}
     good = extension(tmp_path, "good", "", "1", middle, "-rpath", "@loader_path/lib")
-    assert problems(verify(macos.wheel(tmp_path, {"good.so": good, **libraries}))) == []
+    assert macos.faults(macos.wheel(tmp_path, {"good.so": good, **libraries})) == []
     bad = extension(tmp_path, "bad", "", "1", middle)
     wheel = macos.wheel(tmp_path, {"bad.so": bad, **libraries})
     assert problems(verify(wheel)) == [("missing-library", "error")]
-    assert problems(verify(*repair(wheel, into=tmp_path / "out"))) == []
+    assert macos.faults(*repair(wheel, into=tmp_path / "out")) == []
 
 
 def test_executable_path_is_known_only_for_a_program(tmp_path):
     name = "@executable_path/libvalue.dylib"
     library = dylib(tmp_path / "libvalue.dylib", VALUE, name=name)
     tool = macos.link(tmp_path / "tool", "int main() {}", library)
-    assert problems(verify(wheel_of(tmp_path, tool, library))) == []
+    assert macos.faults(wheel_of(tmp_path, tool, library)) == []
     ext = extension(tmp_path, "ext", *USES_VALUE, library)
     assert problems(verify(wheel_of(tmp_path, ext, library))) == [("missing-library", "error")]
 
@@ -108,7 +108,7 @@ def test_executable_path_is_known_only_for_a_program(tmp_path):
 def test_an_rpath_name_is_the_systems_only_with_an_rpath_to_it(tmp_path):
     cxx = macos.stub(tmp_path / "cxx.tbd", "@rpath/libc++.1.dylib", "_value")
     ext = extension(tmp_path, "ext", *USES_VALUE, cxx, "-rpath", "/usr/lib")
-    assert problems(verify(wheel_of(tmp_path, ext))) == []
+    assert macos.faults(wheel_of(tmp_path, ext)) == []
     ext = extension(tmp_path, "ext", *USES_VALUE, cxx, *HERE)
     assert problems(verify(wheel_of(tmp_path, ext))) == [("missing-library", "error")]
 
@@ -119,7 +119,7 @@ def test_a_library_that_is_linked_twice_is_found_and_mended(tmp_path):
     ext.write_bytes(ext.read_bytes().replace(b"libz.2", b"libz.1"))
     wheel = wheel_of(tmp_path, ext, tag="macosx_15_0_x86_64")
     assert problems(verify(wheel)) == [("malformed-binary", "error")]
-    assert problems(verify(*repair(wheel, into=tmp_path / "out"))) == []
+    assert macos.faults(*repair(wheel, into=tmp_path / "out")) == []
 
 
 def test_a_truncated_file_is_malformed(tmp_path):

@@ -10,8 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.cli import problems
 from tests.support.tools import need, run
 from tests.support.wheels import make_wheel
+from wheelfix import VerifyOptions, verify_wheels
 
 ON_MACOS = sys.platform == "darwin"
 UNIVERSAL = ("x86_64", "arm64")
@@ -201,3 +203,8 @@ def wheel(folder, files, *, name="pkg", tag="macosx_11_0_arm64", **options):
     """A wheel of one package, into which `files` go by their paths inside it."""
     members = {f"{name}/__init__.py": "", **{f"{name}/{k}": v for k, v in files.items()}}
     return make_wheel(Path(folder, "dist"), name, members, f"cp310-abi3-{tag}", **options)
+
+
+def faults(*wheels):
+    """The (code, severity) of each error and warning, without the cost of another process."""
+    return problems(verify_wheels(wheels, VerifyOptions(smoke=False)).to_json())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,6 +16,7 @@ from wheelfix.text import listing, plural
 
 REPAIR = "wheelfix repair WHEEL"
 _FIRST_SDK_WITHOUT_REPEATS = (15, 0, 0)
+_PACKAGE_MANAGERS = re.compile(r"/(opt/homebrew|opt/local|usr/local|Library/Frameworks)(/.*)?")
 
 
 def check_tags(platform_tags: Sequence[str], binaries: Sequence[Shipped]) -> Iterator[Finding]:
@@ -68,9 +70,20 @@ def check_signatures(binaries: Sequence[Shipped]) -> Iterator[Finding]:
         yield Finding("bad-signature", severity, offenders[0].member, message, REPAIR)
 
 
+def leads_to_the_host(rpath: str, user: Shipped) -> bool:
+    """Whether it is the system's folder, or where a user would install a library left to them."""
+    return is_system_path(rpath) or (
+        bool(_PACKAGE_MANAGERS.fullmatch(rpath))
+        and any(
+            link.name.startswith(search.RPATH) and link.place in ("excluded", "driver", "missing")
+            for link in user.links
+        )
+    )
+
+
 def is_unsafe(rpath: str, user: Shipped) -> bool:
-    """Whether an rpath leads out of the environment, to a folder that is not the system's."""
-    if rpath.partition("/")[0] == search.EXECUTABLE_PATH or is_system_path(rpath):
+    """Whether an rpath leads out of the environment for no good reason."""
+    if rpath.partition("/")[0] == search.EXECUTABLE_PATH or leads_to_the_host(rpath, user):
         return False
     folder = search.expand(rpath, user) if rpath.startswith("@") else None
     return not (folder and is_within(posixpath.normpath(folder), PREFIX))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from wheelfix.binary.edit import Edit, Load
@@ -16,9 +16,6 @@ from wheelfix.platforms.base import Link, Placed, Shipped
 from wheelfix.platforms.macos import checks, system
 from wheelfix.platforms.macos.search import LOADER_PATH, RPATH
 from wheelfix.platforms.macos.system import macho
-
-# Where a user who was told to install a library will have it.
-_PACKAGE_MANAGERS = re.compile(r"/(opt/homebrew|opt/local|usr/local|Library/Frameworks)(/.*)?")
 
 Style = Literal["shared", "direct", "rpath"]
 """How a library is named: by `@loader_path` (direct), or by `@rpath` with an rpath to its folder.
@@ -58,11 +55,14 @@ class Relinker:
     def _edit(self, style: Style, keep_idle_rpaths: bool) -> Edit:
         record, links = macho(self.binary), self.binary.links
         names: dict[Link, str] = {}
-        rpaths = list(self._kept_rpaths(keep_idle_rpaths))
+        added: list[str] = []
         for link in sorted(links, key=lambda link: link.added):
             names[link], folder = self._spell(link, style, names)
-            rpaths += [self._relative(folder)] if folder else []
-        paths = tuple(dict.fromkeys(rpaths))
+            added += [self._relative(folder)] if folder else []
+        kept = list(self._kept_rpaths(keep_idle_rpaths))
+        # New rpaths go behind the file's own, but before any that leads to the user's machine.
+        own = takewhile(lambda rpath: rpath.startswith("@"), kept)
+        paths = tuple(dict.fromkeys([*own, *added, *kept]))
         first = tuple(dict.fromkeys(names[link] for link in links if link.first))
         install_name = f"{RPATH}/{self.binary.file_name}"
         is_misnamed = self.binary.source is not None and record.soname not in (None, install_name)
@@ -125,18 +125,12 @@ class Relinker:
         return LOADER_PATH if relative == "." else f"{LOADER_PATH}/{relative}"
 
     def _kept_rpaths(self, keep_idle: bool) -> Iterator[str]:
-        """A copy keeps only the system's. Others keep what can lead somewhere once installed."""
-        links = self.binary.links
-        left_to_the_user = any(
-            link.name.startswith(RPATH) and link.place in ("excluded", "driver", "missing")
-            for link in links
-        )
+        """A copy keeps only the host's. Others keep what can lead somewhere once installed."""
         keeps_relative = self.binary.source is None and (keep_idle or self._uses_old_rpaths())
         for rpath in self.binary.binary.search_paths:
             if (
                 not self.sanitize
-                or system.is_system_path(rpath)
-                or (left_to_the_user and _PACKAGE_MANAGERS.fullmatch(rpath))
+                or checks.leads_to_the_host(rpath, self.binary)
                 or (keeps_relative and not checks.is_unsafe(rpath, self.binary))
             ):
                 yield rpath

@@ -21,6 +21,7 @@ _ARCHITECTURES = {
     **dict.fromkeys(["intel", "fat3", "fat64", "universal"], ("x86_64",)),
 }
 _FIRST_ON_ARM: Version = (11, 0, 0)
+_OLD_NAME_OF_11: Version = (10, 16, 0)
 
 
 class Tag(NamedTuple):
@@ -69,13 +70,14 @@ def spell(version: Version) -> str:
 
 def on_architecture(version: Version, architecture: str) -> Version:
     """The first system from `version` on that runs this architecture."""
-    return max(version, _FIRST_ON_ARM) if architecture == "arm64" else version
+    is_11_or_later = architecture == "arm64" or version >= _OLD_NAME_OF_11
+    return max(version, _FIRST_ON_ARM) if is_11_or_later else version
 
 
 def as_tagged(version: Version) -> Version:
-    """From macOS 11, installers accept no minor version in a tag. 10.16 is a name for 11."""
+    """From macOS 11, installers accept no minor version in a tag."""
     major, minor, _ = version
-    return (major, minor, 0) if version < (10, 16, 0) else (max(major, 11), 0, 0)
+    return (major, minor, 0) if version < _OLD_NAME_OF_11 else (max(major, 11), 0, 0)
 
 
 def minimum(binary: Shipped) -> Version:
@@ -104,7 +106,7 @@ def choose(
     versions, reasons = {}, []
     for architecture in architectures:
         ranked = newest_first(binaries, architecture)
-        if target:
+        if target and binaries:
             _refuse_newer(ranked, on_architecture(target.version, architecture), target.setting)
             version = target.version
             reasons.append(f"{target.setting} asks for macOS {spell(version)}")
