@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from wheelfix import __version__
 from wheelfix.progress import log
 from wheelfix.wheel.name import WheelName
 
@@ -40,7 +39,7 @@ def render(name: WheelName, components: Iterable[Component], earlier: bytes | No
         "specVersion": "1.4",
         "version": 1,
         "metadata": {
-            "tools": [{"name": "wheelfix", "version": __version__}],
+            "tools": [{"name": "wheelfix"}],
             "component": {
                 "type": "library",
                 "bom-ref": wheel,

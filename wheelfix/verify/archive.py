@@ -60,7 +60,7 @@ def _check_layout(archive: Archive) -> Iterator[Finding]:
 
 def _check_record(archive: Archive) -> Iterator[Finding]:
     record = f"{archive.dist_info}/RECORD"
-    fix = f"If the files are as you intend, wheelfix repair {archive.path.name} rewrites RECORD."
+    fix = "If the files are as you intend, wheelfix repair WHEEL rewrites RECORD."
     if record not in archive.members:
         message = "RECORD is missing, so pip cannot install the wheel."
         yield Finding("record-mismatch", "error", record, message, fix)
@@ -222,8 +222,8 @@ def _check_size(archive: Archive, max_size: int | None) -> Iterator[Finding]:
         "",
         f"The wheel is {format_size(archive.size)}, over {limit}. "
         f"Largest, compressed: {listing(shares)}.",
-        "Strip it (wheelfix repair --strip), drop GPU code (wheelfix slim --sm LIST), or depend "
-        "on a large library's own wheel (--with). Where the index allows this size, "
+        "Strip it (wheelfix repair WHEEL --strip), drop GPU code (wheelfix slim --sm LIST), or "
+        "depend on a large library's own wheel (--with). Where the index allows this size, "
         f"pass --max-size {-(-archive.size // 2**20)}MiB.",
     )
 

@@ -24,7 +24,7 @@ _MESSAGES: dict[Oddity, str] = {
 
 
 def find_problems(reader: ZipReader, name: WheelName, archive_size: int) -> Iterator[Finding]:
-    fix = f"wheelfix repair {name.filename} writes a clean archive."
+    fix = "wheelfix repair WHEEL writes a clean archive."
     for oddity, spellings in reader.oddities.items():
         names = [spelling for spelling in spellings if spelling]
         message = _MESSAGES[oddity] + (f": {listing(names)}." if names else ".")

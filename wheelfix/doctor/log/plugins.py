@@ -21,7 +21,7 @@ _NAME = r"""(?:creator\W*(?:for\s+)?)?['"]?(?!version\b)(\w[\w.:-]*\w)"""
 _NULL = r"(?:nullptr|null|none|nil|(?:0x)?0{8,}|0x0)\b"
 # What follows "creator" or "plugin registry" where a program or a person says that it is null.
 _IS_NULL = re.compile(
-    rf"""(?ix) s? (?:\s*\([^()]{{0,200}}\))? [\s`'"]{0, 4}
+    rf"""(?ix) s? (?:\s*\([^()]{{0,200}}\))? [\s`'"]{{0,4}}
     (?: (?:for\s+\S+\s+)? (?:is|was|are|returns|returned|gives|[:=]|->) [\s`'"(]*
         (?:(?:a|still|always)\s+)? [`'"]?{_NULL}
       | (?:for\s+\S+\s+)? (?:was\s+|is\s+)? not\s+(?:found|registered)
