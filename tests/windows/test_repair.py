@@ -297,3 +297,13 @@ def test_a_cpp_runtime_as_new_as_the_toolset_is_preferred(tmp_path):
     assert dlls(repaired) == ["pkg.libs/msvcp140-*.dll"]
     assert problems(verify(repaired)) == []
     assert load(repaired) == "1"
+
+
+def test_a_program_that_needs_a_sibling_is_warned_of(tmp_path, outer):
+    files = {f"base/{path.name}": path for path in outer.parent.glob("*.dll")}
+    sibling = make_wheel(tmp_path, "base", files, "py3-none-win_amd64")
+    program = msvc(tmp_path / "tool.exe", PROGRAM, [outer])
+    wheel = make_wheel(tmp_path, "pkg", {"pkg/tool.exe": program}, TAG)
+    done = wheelfix("repair", wheel, "--with", sibling, "-w", tmp_path / "out")
+    assert "pkg/tool.exe needs outer.dll of another wheel" in done.stderr
+    assert dlls(tmp_path / "out" / wheel.name) == []
