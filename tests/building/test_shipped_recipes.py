@@ -5,6 +5,7 @@ import math
 import random
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -182,6 +183,20 @@ def test_a_copy_of_the_plugin_builds_elsewhere_against_the_wheel(wheels, tmp_pat
     python = install(tmp_path / "user", wheel, wheels[1])
     code = "import demo_plugin; demo_plugin.group_norm([1, 2], [1, 2], 1, device='cuda')"
     assert "no CUDA path" in run(python, "-c", code, check=False).stderr
+
+
+def test_plain_pip_builds_them_with_the_machines_protobuf(tmp_path):
+    need("protoc")
+    for recipe in ("runtime", "plugin"):
+        flags = ["-w", tmp_path, "-f", tmp_path]
+        run(sys.executable, "-m", "pip", "wheel", *flags, RECIPES / recipe, env={"CUDAARCHS": ""})
+    assert_group_norm(install(tmp_path / "user", *tmp_path.glob("*.whl")))
+
+
+def test_the_tutorials_code(python):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert run(python, "-c", code).stdout.splitlines() == re.findall(r"  # (.*)", code)
 
 
 def test_cross_build_for_windows(tmp_path):
