@@ -154,7 +154,8 @@ class Examination:
     def _report_crash(self, trial: Trial, verdict: _Verdict, when: str) -> None:
         natives = self._natives
         verdict = self._verdicts[trial.current.owner] if trial.current else verdict
-        if excuse := excuse_crash(trial, verdict.subject):
+        under_wine = self._environment.interpreter.wine is not None
+        if excuse := excuse_crash(trial, verdict.subject, under_wine):
             verdict.excuses.append(excuse)
             return
         if verdict.subject.absent and (trial.failures or not trial.finished):

@@ -21,6 +21,7 @@ _UNDEFINED = re.compile(
     r"|[Ss]ymbol not found(?::| in flat namespace) [('\"]?_([^\s)'\"]+)"  # dyld
 )
 _LINKING = ("missing-library", "undefined-symbol", "underlinked", "protobuf-mismatch")
+_MANY_MODULES = 5
 _WINE_STUB = re.compile(r"unimplemented function (\S+?\.dll)\.([^\s,]+)", re.IGNORECASE)
 
 
@@ -39,12 +40,16 @@ def excuse_failure(
     return None
 
 
-def excuse_crash(trial: Trial, subject: Subject) -> str | None:
+def excuse_crash(trial: Trial, subject: Subject, under_wine: bool) -> str | None:
     if trial.ending.signal == "SIGKILL":
         return "the process was killed from outside, perhaps for want of memory"
     stub = _WINE_STUB.search(trial.ending.output)
     if stub and subject.leaves_to_machine(stub[1]):
         return f"Wine does not implement {stub[2]} of {stub[1]}"
+    # A package of many modules for Windows' own services meets the gaps in Wine.
+    modules = sum(step.kind == "extension" for step in trial.steps)
+    if under_wine and trial.current and not trial.current.essential and modules >= _MANY_MODULES:
+        return f"{trial.current} {trial.fate}, which may be Wine's fault; try it on Windows"
     return None
 
 
