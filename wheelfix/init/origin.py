@@ -17,10 +17,12 @@ from urllib.request import url2pathname
 
 from wheelfix import __version__
 from wheelfix.errors import InputError
+from wheelfix.init.document import Document
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # What sh, cmd.exe or cibuildwheel acts on even between double quotes.
 _ACTIVE = re.compile(r'["$`\\{}\x00-\x1f\x7f]|%\w+%(?![0-9A-Fa-f]{2})')
+_DEPENDENCY = re.compile(r"Requires-Dist:(?!.*\bextra ==).*")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: wheelfix\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _EXAMPLES = "Give --install-from a git+https URL, or a path inside the repository."
 
@@ -63,7 +65,8 @@ def own_wheel() -> bytes:
         for file in sorted(_PACKAGE.rglob("*"))
         if file.is_file() and "__pycache__" not in file.parts
     }
-    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+    files[f"{info}/METADATA"] = _up_to_date(installed.read_text("METADATA") or "").encode()
+    for name in ("entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(name):
             files[f"{info}/{name}"] = text.encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()
@@ -76,6 +79,17 @@ def own_wheel() -> bytes:
             entry.create_system, entry.external_attr = 3, 0o100644 << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return output.getvalue()
+
+
+def _up_to_date(text: str) -> str:
+    """An editable install's metadata is as old as the install, and its code is today's."""
+    project = Document(_PACKAGE.parent / "pyproject.toml").table(("project",)) or {}
+    if project.get("name") != "wheelfix":
+        return text
+    headers, _, description = text.partition("\n\n")
+    kept = [line for line in headers.splitlines() if not _DEPENDENCY.fullmatch(line)]
+    current = [f"Requires-Dist: {each}" for each in project["dependencies"]]
+    return "\n".join([*kept, *current, "", description])
 
 
 def _digest(data: bytes) -> str:
