@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -18,8 +19,11 @@ def demangle(symbol: str) -> str:
     mangled = symbol.removeprefix("__imp_")
     if not mangled.startswith(("_Z", "__Z", "?")) or len(mangled) > _LONGEST_DEMANGLED:
         return symbol
-    import pydemumble
-
+    try:
+        import pydemumble
+    except ImportError:
+        # It needs the C++ runtime, and `doctor` runs where that is what is broken.
+        return symbol
     return str(pydemumble.demangle(mangled)) or symbol
 
 
@@ -44,6 +48,13 @@ def listing(items: Iterable[str], shown: int = 3) -> str:
 
 def quote(word: str) -> str:
     """A word as it must be written in a command that is to be pasted."""
+    if os.name == "nt":
+        # cmd.exe knows only double quotes.
+        return (
+            word
+            if re.fullmatch(r"[\w@+:,./\\-]+", word)
+            else '"{}"'.format(word.replace('"', '""'))
+        )
     return shlex.quote(word)
 
 

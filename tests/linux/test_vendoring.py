@@ -190,7 +190,11 @@ def test_native_code_in_purelib_is_refused(tmp_path, libs):
 
 
 def test_a_program_in_scripts_moves_behind_a_launcher(tmp_path, libs):
-    source = '#include <stdio.h>\nint outer(void); int main(int n, char **v) { printf("%d %s", outer(), v[1]); }'
+    source = """
+    #include <stdio.h>
+    int outer(void);
+    int main(int count, char **words) { printf("%d %s", outer(), words[1]); }
+    """
     tool = compile_to(tmp_path / "tool", source, libs / "libouter.so.1", f"-Wl,-rpath-link,{libs}")
     plain = compile_to(tmp_path / "plain", "int main(void) { return 0; }")
     files = {"demo-1.0.data/scripts/tool": tool, "demo-1.0.data/scripts/plain": plain}

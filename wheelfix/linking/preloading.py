@@ -12,6 +12,7 @@ from wheelfix.linking.environment import Environment, Image, unhashed
 _LOADS = re.compile(r"DLL\b|cdll|LoadLibrary|load_library|dlopen")
 _LISTS_FILES = re.compile(r"\b(?:[ri]?glob|listdir|iterdir|scandir|walk)\(")
 _GLOBAL_SCOPE = re.compile(r"RTLD_GLOBAL|setdlopenflags")
+_COPIES = re.compile(r"\b(?:CopyFile|shutil\.copy)\w*\(")
 _SETS_SEARCH_PATH = re.compile(r"""(?:LD_LIBRARY_|["'])PATH["']\]\s*\+?=[^=]""")
 
 
@@ -81,7 +82,13 @@ def is_preloaded(environment: Environment, root: Image, library: Image) -> bool:
     if root.owner is None:
         return False
     if root.binary.kind == "executable":
-        return any(map(_SETS_SEARCH_PATH.search, root.owner.loader_code.values()))
+        # Code that names both may put them side by side before it starts the program.
+        unversioned = library.file_name.split(".")[0].rstrip("0123456789")
+        return any(
+            _SETS_SEARCH_PATH.search(code)
+            or (_COPIES.search(code) and unversioned in code and mentions(code, root))
+            for code in root.owner.loader_code.values()
+        )
     for active in active_distributions(environment, root.owner):
         imported_with_it = active is not root.owner and active is library.owner
         if loads_by_name(active, library) or (

@@ -16,6 +16,9 @@ from wheelfix.text import listing, quote
 from wheelfix.verify.context import Context
 from wheelfix.verify.optional import severity_of_failure
 
+_REPAIR = "wheelfix repair WHEEL"
+_DEPEND = "Add {} to dependencies in pyproject.toml. If users install that themselves, pass {}"
+
 
 @dataclass
 class _Gap:
@@ -72,31 +75,38 @@ def _missing(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
             severity = mildest(severity, absence.severity)
             if severity != "note":
                 groups.setdefault((severity, absence.reason, absence.fix), []).append(gap)
-        elif severity == "error":
-            yield _describe([gap], severity, _protobuf_remark(gap.name), "")
         else:
-            reason = "The package can do without what needs it, but that part will not load."
-            groups.setdefault((severity, reason, ""), []).append(gap)
+            groups.setdefault((severity, *_explain(gap.name, severity)), []).append(gap)
     yield from (_describe(group, *cause) for cause, group in groups.items())
 
 
-def _protobuf_remark(name: str) -> str:
-    version = version_in_name(name) if is_protobuf_library(base_name(name)) else None
-    return f"That is protobuf {version}; no other version will do." if version else ""
+def _explain(name: str, severity: Severity) -> tuple[str, str]:
+    """A remark and a fix. Libraries that share both are one finding."""
+    library = base_name(name)
+    if severity != "error":
+        return "The package can do without what needs it, but that part will not load.", _REPAIR
+    if (provider := known_provider(library)) and provider.folder:
+        return "", _DEPEND
+    version = version_in_name(library) if is_protobuf_library(library) else None
+    return f"That is protobuf {version}; no other version will do." if version else "", _REPAIR
 
 
 def _describe(gaps: list[_Gap], severity: Severity, reason: str, fix: str) -> Finding:
     users = _Gap(gaps[0].dependency, {user: None for gap in gaps for user in gap.users})
-    library = base_name(gaps[0].name)
-    if not fix and (provider := known_provider(library)) and provider.folder:
-        fix = f"Add {provider.package_for([library])} to dependencies in pyproject.toml."
+    libraries = [base_name(gap.name) for gap in gaps]
+    if fix == _DEPEND:
+        providers = filter(None, map(known_provider, libraries))
+        packages = dict.fromkeys(provider.package_for(libraries) for provider in providers)
+        flags = " ".join(f"--exclude {quote(library)}" for library in libraries)
+        fix = fix.format(listing(packages, len(packages)), flags)
+    names = listing((gap.name for gap in gaps), 20 if severity == "error" else 6)
     return Finding(
         "missing-library",
         severity,
         users.file,
-        f"{users.who} {listing((gap.name for gap in gaps), 6)}, which neither the wheel, its "
-        f"dependencies nor every system has. {reason}".strip(),
-        fix or "wheelfix repair WHEEL",
+        f"{users.who} {names}, which neither the wheel, its dependencies nor every system has. "
+        f"{reason}".strip(),
+        fix or _REPAIR,
     )
 
 
