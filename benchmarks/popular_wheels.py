@@ -1,6 +1,6 @@
 """Run the static checks on popular wheels from PyPI, each alone, and count what they report.
 
-    python benchmarks/popular_wheels.py linux|windows|macos [--folder DIR] [--details]
+    python benchmarks/popular_wheels.py linux|windows|macos [--downloads DIR] [--details]
 
 The names are in benchmarks/popular/. Wheels that are already in the folder are not fetched again.
 """
@@ -10,29 +10,9 @@ import json
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-PLATFORMS = {
-    "linux": [],
-    "windows": ["win_amd64"],
-    "macos": ["macosx_15_0_arm64", "macosx_15_0_universal2"],
-}
-
-
-def fetch(name, system, folder):
-    def present():
-        key = canonicalize_name(name.partition("==")[0])
-        wheels = sorted(folder.glob("*.whl"))
-        return [wheel for wheel in wheels if canonicalize_name(wheel.name.split("-")[0]) == key]
-
-    if not present():
-        platforms = [word for tag in PLATFORMS[system] for word in ("--platform", tag)]
-        download = ["download", "-q", "--no-deps", "--only-binary", ":all:", "-d", folder]
-        subprocess.run([sys.executable, "-m", "pip", *download, *platforms, name], check=False)
-    return present()[-1:]
+import cases
 
 
 def verify(wheel):
@@ -45,16 +25,16 @@ def verify(wheel):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("system", choices=PLATFORMS)
-    parser.add_argument("--folder", type=Path)
+    parser.add_argument("system", choices=cases.PLATFORMS)
+    parser.add_argument("--downloads", type=Path, default=cases.DOWNLOADS)
     parser.add_argument("--details", action="store_true", help="print the warnings too")
     arguments = parser.parse_args()
-    folder = arguments.folder or Path(tempfile.gettempdir(), "popular-wheels", arguments.system)
     lines = (Path(__file__).parent / "popular" / f"{arguments.system}.txt").read_text().splitlines()
     names = [name for line in lines for name in line.partition("#")[0].split()]
 
     counts = []
-    for wheel in (wheel for name in names for wheel in fetch(name, arguments.system, folder)):
+    wheels = (cases.fetch(name, arguments.system, arguments.downloads) for name in names)
+    for wheel in filter(None, wheels):
         findings = verify(wheel)
         errors = [each for each in findings if each["severity"] == "error"]
         warnings = [each for each in findings if each["severity"] == "warning"]
