@@ -116,6 +116,19 @@ def test_a_rebuilt_link_replaces_the_earlier_one_of_its_version(tmp_path):
     assert members(next((tmp_path / "dist").glob("core*")))["core.py"] == b"N = '1'"
 
 
+def test_dependencies_are_downloaded_when_the_smoke_load_misses_them(tmp_path):
+    make_wheel(tmp_path / "index", "helper", {"helper.py": ""}, "py3-none-any")
+    project = ready_made(tmp_path / "p", 'smoke-code = "import helper"', requires=["helper"])
+    env = {"PIP_NO_INDEX": 1, "WHEELFIX_CACHE_DIR": tmp_path / "cache"}
+    done = wheelfix("build", project, "-o", tmp_path / "dist", env=env)
+    assert "smoke load skipped" in done.stdout
+    assert "helper cannot be downloaded" in done.stderr
+    env["PIP_FIND_LINKS"] = tmp_path / "index"
+    assert (
+        "smoke load passed" in wheelfix("build", project, "-o", tmp_path / "dist", env=env).stdout
+    )
+
+
 def test_a_backend_that_is_not_there(tmp_path):
     project = ready_made(tmp_path / "p")
     (project / "backend.py").unlink()

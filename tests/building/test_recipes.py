@@ -86,6 +86,13 @@ def test_recipes_are_ordered_by_links_requirements_and_dependencies(tmp_path):
     assert names(tmp_path) == ["d", "c", "b.b", "a"]
 
 
+def test_setuptools_projects_are_known_by_their_own_names(tmp_path):
+    write(tmp_path / "a", {"setup.py": "import setuptools; setuptools.setup(name='first')"})
+    write(tmp_path / "b", {"setup.py": "", "setup.cfg": "[metadata]\nname = second"})
+    write(tmp_path / "c", {"setup.py": "print 'no name'"})
+    assert names(tmp_path) == ["first", "second", "c"]
+
+
 def test_a_cycle_is_named(tmp_path):
     for name, other in ("ab", "bc", "ca"):
         project(tmp_path / name, f'links = ["{other}"]')

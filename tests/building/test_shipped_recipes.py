@@ -12,7 +12,7 @@ import pytest
 from tests.support import windows
 from tests.support.cli import problems, verify, wheelfix
 from tests.support.linux import dynamic, library
-from tests.support.projects import RECIPES, ROOT, install, snapshot, write
+from tests.support.projects import RECIPES, ROOT, install, module, pyproject, snapshot, write
 from tests.support.tools import need, run
 from tests.support.wheels import members, unpack
 
@@ -197,6 +197,26 @@ def test_the_tutorials_code(python):
     page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert run(python, "-c", code).stdout.splitlines() == re.findall(r"  # (.*)", code)
+
+
+def test_cross_build_of_a_project_that_asks_cmake_for_the_interpreter(tmp_path):
+    lists = """
+        cmake_minimum_required(VERSION 3.20)
+        project(plain C)
+        find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+        python_add_library(plain MODULE module.c WITH_SOABI)
+        install(TARGETS plain DESTINATION .)
+    """
+    files = {"CMakeLists.txt": lists, "module.c": module("plain")}
+    files["pyproject.toml"] = pyproject("plain", "", "scikit-build-core")
+    wine = windows.wine()
+    done = wheelfix(
+        "build", "--python", wine.python, cwd=write(tmp_path, files), status=None, env=wine.env
+    )
+    if sys.version_info[:2] == (3, 12):
+        assert "smoke load passed" in done.stdout
+    else:
+        assert (done.returncode, "links to python312.dll" in done.stderr) == (1, True)
 
 
 def test_cross_build_for_windows(tmp_path):

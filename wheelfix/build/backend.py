@@ -26,7 +26,7 @@ _CONFIGURED = ("build.ninja", "Makefile", "*.sln*")
 # A build folder remembers these from its first run.
 _REMEMBERED = re.compile(r"CC|CXX|FC|\w*FLAGS|\w*PATH|(CMAKE|SKBUILD|CUDA|NVCC|MACOSX)\w*")
 _HINTS = {
-    r"Python\.h|Could NOT find Python": "If Python's headers are missing, install python3-dev.",
+    r"Python\.h: No such|Could NOT find Python": "Python's headers may be missing (python3-dev).",
     r"No CMAKE_CUDA_COMPILER|nvcc.{0,20}not found|find nvcc|CUDA_HOME": (
         "With --sm, and cuda = true in the recipe, wheelfix supplies nvcc."
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,6 +88,22 @@ def check_protobuf(recipe: Recipe, contents: Contents) -> None:
                     f"{describe_symbols(leaked, 2)}.",
                     "Compile with -fvisibility=hidden, or end the version script with `local: *;`.",
                 )
+
+
+def check_python(recipe: Recipe, contents: Contents) -> None:
+    """In a cross-build, the backend tags the wheel for the Python that it runs on itself."""
+    if not (named := recipe.destination.windows_python):
+        return
+    version = recipe.destination.python.version
+    slices = (binary for each in contents.binaries.values() for binary in each)
+    for name in (name.lower() for binary in slices for name in binary.needed_names):
+        if re.fullmatch(r"python3\d+\.dll", name) and name != "python{}{}.dll".format(*version):
+            raise WheelfixError(
+                "{} is tagged for Python {}.{}, but links to {}.".format(
+                    recipe.name, *version, name
+                ),
+                f"Run wheelfix on the same version of Python as {named}, or leave out --python.",
+            )
 
 
 def _unbuilt(recipe: Recipe, contents: Contents) -> Iterator[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from wheelfix.build import cache
 from wheelfix.build.conda import Packages, package_name
+from wheelfix.build.destination import Interpreter
 from wheelfix.build.process import output_of
 from wheelfix.build.variables import Variables
 
@@ -109,7 +110,7 @@ def machine_compilers(env: Mapping[str, str]) -> Compilers:
         if found := shutil.which(program, path=env.get("PATH")):
             drivers[name] = [found, *arguments]
     banner = output_of([*drivers["c++"], "--version"], env) if "c++" in drivers else ""
-    settings = [env.get(name) for name in ("CXXFLAGS", "ARCHFLAGS", "MACOSX_DEPLOYMENT_TARGET")]
+    settings = [env.get(name) for name in ("ARCHFLAGS", "MACOSX_DEPLOYMENT_TARGET")]
     gcc = re.search(r"\) (\d+)\.\d.*Free Software Foundation", banner or "", re.DOTALL)
     identity = cache.fingerprint(drivers, banner, settings)
     return Compilers(identity, drivers, gcc=int(gcc[1]) if gcc else 0)
@@ -124,15 +125,25 @@ def gcc_packages(machine: str, gcc: int, glibc: tuple[int, int], specs: Sequence
     defaults = [f"gxx_impl_{subdir}" if pinned else f"gxx_impl_{subdir}={gcc}"]
     if not any(name.startswith("sysroot_") for name in names):
         defaults.append("sysroot_{}={}.{}".format(subdir, *sysroot))
-    return Packages("gcc", "GCC and an old sysroot", (*defaults, *specs))
+    return Packages("gcc", "GCC and an old sysroot", (*defaults, *specs), finish=_strip_libstdcxx)
 
 
 def mingw_packages() -> Packages:
-    return Packages("mingw", "the MinGW-w64 cross-compiler", (f"gxx_impl_win-64={GCC}",))
+    specs = (f"gxx_impl_win-64={GCC}",)
+    return Packages("mingw", "the MinGW-w64 cross-compiler", specs, finish=_strip_libstdcxx)
 
 
-def fetched_gcc(prefix: Path, machine: str) -> Compilers:
-    triple = f"{machine}-conda-linux-gnu"
+def _strip_libstdcxx(prefix: Path) -> None:
+    """Its debug information would add 10 MB to each library that uses it."""
+    for archive in prefix.glob("lib/gcc/*/*/libstdc++.a"):
+        # Not in place: the file is a hard link into the downloads.
+        strip, output = prefix / "bin" / f"{archive.parts[-3]}-strip", archive.with_suffix(".new")
+        if output_of([strip, "--strip-debug", "-D", "-o", output, archive]) is not None:
+            output.replace(archive)
+
+
+def fetched_gcc(prefix: Path, python: Interpreter) -> Compilers:
+    triple = f"{python.machine}-conda-linux-gnu"
     compilers = _fetched(prefix, triple)
     sysroot = prefix / triple / "sysroot"
     archive = output_of([*compilers.drivers["c++"], "-print-file-name=libstdc++.a"]) or ""
@@ -141,6 +152,8 @@ def fetched_gcc(prefix: Path, machine: str) -> Compilers:
     # Debian's Python.h includes a header from a folder that the sysroot hides.
     for header in sorted(glob.glob("/usr/include/*/python3*/pyconfig.h")):
         files[header.removeprefix("/usr/")] = f'#include "{header}"\n'
+    if python.version < (3, 9):
+        files["include/crypt.h"] = "/* Python.h includes this, and uses nothing of it. */\n"
     shims = cache.write_files("shims", files)
     # Python's own link flags may name the machine's library folder, so these come first.
     folders = (shims / "lib", sysroot / "lib64", sysroot / "usr" / "lib64")

@@ -19,7 +19,7 @@ set(CMAKE_CXX_COMPILER {cxx})
 set(CMAKE_RC_COMPILER {windres})
 # This machine's own headers and libraries are of no use.
 set(CMAKE_SYSTEM_IGNORE_PREFIX_PATH / /usr /usr/local)
-list(APPEND CMAKE_MODULE_PATH "${{CMAKE_CURRENT_LIST_DIR}}")
+list(PREPEND CMAKE_MODULE_PATH "${{CMAKE_CURRENT_LIST_DIR}}")
 """
 # CMake's own module wants an interpreter that fits the headers, and refuses python3.lib when it
 # is given the full library without being asked for it.
@@ -34,6 +34,7 @@ find_program({name}_EXECUTABLE python)
 include("${{CMAKE_ROOT}}/Modules/Find{name}.cmake")
 set({name}_Interpreter_FOUND TRUE)
 set({name}_INTERPRETER_ID Python)
+set({name}_SOABI "cp${{{name}_VERSION_MAJOR}}${{{name}_VERSION_MINOR}}-win_amd64")
 if(NOT TARGET {name}::Interpreter)
   add_executable({name}::Interpreter IMPORTED)
   set_target_properties({name}::Interpreter PROPERTIES IMPORTED_LOCATION "${{{name}_EXECUTABLE}}")

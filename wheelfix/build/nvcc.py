@@ -74,10 +74,12 @@ def choose_toolkit(
     pinned = _pinned_release(specs)
     release = pinned or _release_for(targets)
     pin = [] if pinned else ["cuda-version={}.{}".format(*release)]
+    # The stub that `-lcuda` links to. On Windows it comes with the runtime.
+    driver = [] if os.name == "nt" else ["cuda-driver-dev"]
     packages = Packages(
         "cuda",
         "the CUDA {}.{} compiler".format(*release),
-        (*pin, "cuda-nvcc-impl", "cuda-cudart-static", *specs),
+        (*pin, "cuda-nvcc-impl", "cuda-cudart-static", *driver, *specs),
         finish=_lay_out_as_nvidia_does,
     )
     program = "Library/bin/nvcc.exe" if os.name == "nt" else "bin/nvcc"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import configparser
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,7 +70,7 @@ def load_project(folder: Path) -> Project:
         tables = settings.read_tables(own, str(folder / RECIPE_FILE))
     system = _table(document, "build-system", file)
     metadata = _table(document, "project", file)
-    name = str(metadata.get("name") or _setup_cfg_name(source) or folder.name)
+    name = str(metadata.get("name") or _setuptools_name(source) or folder.name)
     backend = str(system.get("build-backend", ""))
     requires, dependencies = (
         _texts(system, "requires", file),
@@ -129,10 +132,17 @@ def _texts(table: Mapping[str, Any], key: str, file: Path) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def _setup_cfg_name(source: Path) -> str | None:
+def _setuptools_name(source: Path) -> str | None:
+    """The name in setup.cfg, or one that setup.py spells out."""
     parser = configparser.ConfigParser(interpolation=None)
-    try:
+    with suppress(configparser.Error, ValueError):
         parser.read(source / "setup.cfg", encoding="utf-8-sig")
-    except (configparser.Error, ValueError):
-        return None
-    return parser.get("metadata", "name", fallback=None)
+        return parser.get("metadata", "name")
+    with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for node in ast.walk(ast.parse((source / "setup.py").read_bytes())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup"):
+                for keyword in node.keywords:
+                    if keyword.arg == "name" and isinstance(keyword.value, ast.Constant):
+                        return str(keyword.value.value)
+    return None

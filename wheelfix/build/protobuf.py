@@ -63,7 +63,7 @@ class Protobuf:
     mode: str
     destination: Destination
     compiler: str
-    """The identity of the compiler."""
+    """The identity of the compiler, with its flags."""
 
     @property
     def modes(self) -> tuple[str, ...]:

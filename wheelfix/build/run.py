@@ -153,6 +153,7 @@ def _build_one(
         contents = checks.read_contents(wheel, jobs)
         checks.check_targets(recipe, contents)
         checks.check_protobuf(recipe, contents)
+        checks.check_python(recipe, contents)
         key = WheelName.parse(wheel.name).key
         repair = replace(
             recipe.repair,

@@ -46,6 +46,7 @@ class Toolchain:
         self._protobuf = None
         if recipe.protobuf:
             identity = self._gcc.prefix.name if self._gcc else self._own.identity
+            identity += self._env.get("CXXFLAGS", "")
             self._protobuf = Protobuf(recipe.protobuf, self._destination, identity)
 
     def missing(self) -> list[str]:
@@ -118,7 +119,7 @@ class Toolchain:
             return compilers.fetched_mingw(self._gcc.prefix)
         if named := [name for name in ("CC", "CXX") if base_environment().get(name)]:
             log.info("The fetched GCC takes the place of %s", " and ".join(named))
-        return compilers.fetched_gcc(self._gcc.prefix, self._destination.python.machine)
+        return compilers.fetched_gcc(self._gcc.prefix, self._destination.python)
 
     def _announce_compilers(self, variables: Variables, chosen: Compilers) -> None:
         if self._destination.is_cross:
