@@ -49,9 +49,7 @@ def repair(program, wheel, folder):
 
 
 def main():
-    print(
-        "| Extension on | auditwheel | wheelfix | Libraries | Size, to auditwheel's | Imports alone |"
-    )
+    print("| Extension on | auditwheel | wheelfix | Libraries | Size ratio | Imports alone |")
     print("|---|---|---|---|---|---|")
     failures = 0
     for name in cases.LIBRARIES:
@@ -66,7 +64,8 @@ def main():
             failures += our_tag > their_tag or not works
             print(
                 f"| {name} | 2_{their_tag[1]} | 2_{our_tag[1]} | {their_count}, {our_count} "
-                f"| {ours.stat().st_size / theirs.stat().st_size:.3f} | {'yes' if works else 'NO'} |",
+                f"| {ours.stat().st_size / theirs.stat().st_size:.3f} "
+                f"| {'yes' if works else 'NO'} |",
                 flush=True,
             )
     sys.exit(bool(failures))

@@ -16,6 +16,7 @@ from tests.support.wheels import make_wheel, members
 
 DOWNLOADS = Path(tempfile.gettempdir(), "wheelfix-benchmarks")
 PYTHON_TAG = f"cp{sys.version_info[0]}{sys.version_info[1]}"
+EXTENSION = f"ext{sysconfig.get_config_var('EXT_SUFFIX')}"
 PLATFORMS = {
     "linux": [],
     "windows": ["win_amd64"],
@@ -25,18 +26,33 @@ PLATFORMS = {
 # Name: Debian's package, a header, an expression that is true, and the flags.
 LIBRARIES = {
     "libyaml": ("libyaml-dev", "yaml.h", "yaml_get_version_string()", "-lyaml"),
-    "libxml2": ("libxml2-dev", "libxml/parser.h", 'xmlReadMemory("<a/>", 4, 0, 0, 0)', "-I/usr/include/libxml2 -lxml2"),
+    "libxml2": (
+        "libxml2-dev",
+        "libxml/parser.h",
+        'xmlReadMemory("<a/>", 4, 0, 0, 0)',
+        "-I/usr/include/libxml2 -lxml2",
+    ),
     "libcurl": ("libcurl4-openssl-dev", "curl/curl.h", "curl_easy_init()", "-lcurl"),
-    "protobuf": ("libprotobuf-dev", "google/protobuf/any.pb.h", "google::protobuf::Any::descriptor()", "-lprotobuf"),
+    "protobuf": (
+        "libprotobuf-dev",
+        "google/protobuf/any.pb.h",
+        "google::protobuf::Any::descriptor()",
+        "-lprotobuf",
+    ),
     "OpenBLAS": ("libopenblas-dev", "cblas.h", "cblas_ddot(0, 0, 1, 0, 1) == 0", "-lopenblas"),
     "OpenSSL": ("libssl-dev", "openssl/ssl.h", "SSL_CTX_new(TLS_method())", "-lssl"),
     "SQLite": ("libsqlite3-dev", "sqlite3.h", "sqlite3_initialize() == 0", "-lsqlite3"),
     "libtiff": ("libtiff-dev", "tiffio.h", "TIFFGetVersion()", "-ltiff"),
-    "FreeType": ("libfreetype-dev", "freetype/freetype.h", "FT_MulFix(65536, 3) == 3", "-I/usr/include/freetype2 -lfreetype"),
+    "FreeType": (
+        "libfreetype-dev",
+        "freetype/freetype.h",
+        "FT_MulFix(65536, 3) == 3",
+        "-I/usr/include/freetype2 -lfreetype",
+    ),
     "libpq": ("libpq-dev", "postgresql/libpq-fe.h", "PQlibVersion()", "-lpq"),
     "GMP": ("libgmp-dev", "gmp.h", "gmp_version[0]", "-lgmp"),
     "OpenMP": ("g++", "omp.h", "omp_get_max_threads()", "-fopenmp"),
-}  # fmt: skip
+}
 
 
 def tool(name):
@@ -49,11 +65,12 @@ def extension_on(names, folder):
     includes = "\n".join(f"#include <{row[1]}>" for row in rows)
     flags = [flag for row in rows for flag in row[3].split()]
     value = " && ".join(f"!!({row[2]})" for row in rows)
-    return extension(folder, "ext", includes, value, "-O2", *flags, compiler="g++")
+    built = extension(folder, "ext", includes, value, "-O2", *flags, compiler="g++")
+    return built.rename(built.with_name(EXTENSION))
 
 
 def wheel_on(names, folder):
-    files = {"demo/__init__.py": "", "demo/ext.so": extension_on(names, folder)}
+    files = {"demo/__init__.py": "", f"demo/{EXTENSION}": extension_on(names, folder)}
     return make_wheel(folder, "demo", files, f"{PYTHON_TAG}-{PYTHON_TAG}-linux_x86_64")
 
 

@@ -29,7 +29,7 @@ ENVIRONMENT = {
     "PATH": f"{cases.tool('')}{os.pathsep}{os.environ['PATH']}",
     "PYTHONDONTWRITEBYTECODE": "",
 }
-SMALL = "__declspec(dllimport) int help(void); __declspec(dllexport) int PyInit_ext(void) { return help(); }"
+SMALL = "int help(void); __declspec(dllexport) int PyInit_ext(void) { return help(); }"
 
 
 def linux_repair(wheel):
@@ -38,7 +38,7 @@ def linux_repair(wheel):
 
 def added_to(name):
     def case(folder, fetch):
-        files = {"added/ext.so": cases.extension_on(["libyaml"], folder)}
+        files = {f"added/{cases.EXTENSION}": cases.extension_on(["libyaml"], folder)}
         return linux_repair(cases.with_added(fetch(name), files, LINUX, folder))
 
     return case

@@ -46,7 +46,11 @@ def test_every_command_has_help(command):
 
 
 def test_reading_a_wheel_does_not_import_lief(wheels):
-    code = f"import sys, wheelfix; wheelfix.verify_wheels([{str(wheels[0])!r}], wheelfix.VerifyOptions(smoke=False)); print('lief' in sys.modules)"
+    code = f"""
+import sys, wheelfix
+wheelfix.verify_wheels([{str(wheels[0])!r}], wheelfix.VerifyOptions(smoke=False))
+print("lief" in sys.modules)
+"""
     assert run(sys.executable, "-c", code).stdout == "False\n"
 
 

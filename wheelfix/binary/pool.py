@@ -7,7 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from wheelfix.text import plural
 # Measured: importing LIEF takes 62 MB, and an edit about three times the file's size.
 _WORKER_MEMORY = 64 * 2**20
 _MEMORY_PER_BYTE = 3
+# In bytes that could be edited in the same time: a job's fixed part, and what repays a start.
+_JOB_COST, _START_COST = 2**17, 2**21
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 # With -c the working folder comes first in sys.path, and a project's files could shadow ours.
 _START = """\
@@ -100,14 +102,17 @@ class _Queue:
             self._changed.notify_all()
 
 
-def run_edits(jobs: Sequence[Job], most_workers: int) -> None:
-    """Raises the EditError of the first job that fails."""
+@contextlib.contextmanager
+def editing(jobs: Sequence[Job], most_workers: int) -> Iterator[None]:
+    """Run the edits while the block runs. Leaving it waits for them, and raises the first error."""
     if not jobs:
+        yield
         return
     queue = _Queue(jobs)
     largest = max(job.source.stat().st_size for job in jobs)
     affordable = (queue.budget - _MEMORY_PER_BYTE * largest) // _WORKER_MEMORY
-    workers = [_Worker() for _ in range(min(most_workers, len(jobs), affordable))]
+    worthwhile = 1 + (queue.total - largest + _JOB_COST * len(jobs)) // _START_COST
+    workers = [_Worker() for _ in range(min(most_workers, len(jobs), affordable, worthwhile))]
 
     def drain(worker: _Worker) -> None:
         try:
@@ -122,6 +127,13 @@ def run_edits(jobs: Sequence[Job], most_workers: int) -> None:
     description = f"Editing {plural(len(jobs), 'binary', 'binaries')}"
     with task(description, queue.total) as advance, ThreadPoolExecutor(len(workers)) as threads:
         try:
-            list(threads.map(drain, workers))
+            outcomes = threads.map(drain, workers)
+            yield
+            list(outcomes)
         finally:
             queue.abandon()
+
+
+def run_edits(jobs: Sequence[Job], most_workers: int) -> None:
+    with editing(jobs, most_workers):
+        pass

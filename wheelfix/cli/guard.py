@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -21,6 +22,8 @@ def run_guarded(arguments: argparse.Namespace) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # A run makes many small records and few cycles. The default would scan them again and again.
+    gc.set_threshold(100_000)
     if threading.current_thread() is threading.main_thread():
         # A plain kill then cleans up as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -106,8 +106,9 @@ class Distribution:
         return frozenset(stem for stem in stems if stem.isidentifier())
 
     def python_sources(self) -> Iterator[tuple[str, bytes]]:
+        """All but its tests, which are half of some packages and do not run at an import."""
         for member in self.files.members:
-            if member.endswith((".py", ".pth")):
+            if member.endswith((".py", ".pth")) and "/tests/" not in member:
                 yield member, self.files.head(member, _LARGEST_SOURCE)
 
     @cached_property

@@ -75,6 +75,8 @@ class Linkage:
         found: dict[Unbound, Load] = {}
         for load in self.loads_of[image]:
             unbound = self._binder.unbound(load, image)
+            if not unbound:
+                continue
             flat = [each.symbol for each in unbound if not each.expected_in]
             excused = {
                 symbol

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,7 +11,7 @@ from wheelfix.linking.environment import Image, base_name
 from wheelfix.linking.loader import Dependency, Load, Loader
 from wheelfix.linking.providers import known_provider
 
-_PYTHON_API = re.compile(r"_*(?:Py|HPy|GraalPy)")
+_PYTHON_API = ("Py", "_Py", "__Py", "HPy", "_HPy", "GraalPy", "_GraalPy")
 _NOT_AT_HAND = ("excluded", "declared", "missing")
 
 
@@ -67,25 +66,23 @@ class Binder:
 
     def _beyond_direct_dependencies(self, load: Load, image: Image) -> list[Unbound]:
         fold = self._platform.fold
-        direct = {fold(each.needed.name): each.image for each in load.dependencies[image]}
-        remainder = []
-        for symbol in image.binary.imports:
-            if symbol.weak:
-                continue
-            if symbol.library is None:
-                if not self._is_from_host_program(image, symbol.name):
-                    remainder.append(Unbound(symbol, None))
-            elif (library := direct.get(fold(symbol.library))) and not self._reaches(
-                load, library, symbol, set()
-            ):
-                remainder.append(Unbound(symbol, library))
+        found = {fold(e.needed.name): e.image for e in load.dependencies[image] if e.image}
+        strong = [symbol for symbol in image.binary.imports if not symbol.weak]
+        flat = [e for e in strong if e.library is None and not e.name.startswith(_PYTHON_API)]
+        for library in found.values():
+            flat = [symbol for symbol in flat if symbol.name not in library.binary.exports]
+        remainder = [
+            Unbound(e, None) for e in flat if not self._is_from_host_program(image, e.name)
+        ]
+        for symbol in strong if found else ():
+            named = found.get(fold(symbol.library)) if symbol.library else None
+            if named and not self._reaches(load, named, symbol, set()):
+                remainder.append(Unbound(symbol, named))
         return remainder
 
     def _is_from_host_program(self, user: Image, name: str) -> bool:
-        return (
-            bool(_PYTHON_API.match(name))
-            or self._platform.is_supplied(user.binary, name)
-            or any(fnmatchcase(name, pattern) for pattern in self._host_symbols)
+        return self._platform.is_supplied(user.binary, name) or any(
+            fnmatchcase(name, pattern) for pattern in self._host_symbols
         )
 
     def _reaches(

@@ -45,7 +45,7 @@ def planned(
 
 def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[Repaired]:
     """Repair the wheels as one set. If one cannot be repaired, none is written."""
-    from wheelfix.binary.pool import run_edits
+    from wheelfix.binary.pool import editing
     from wheelfix.repair.staging import Staged, unresolved_links
     from wheelfix.wheel.copying import copy_whole
     from wheelfix.wheel.writer import write_wheel
@@ -57,7 +57,9 @@ def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[
         _stop_at_problems(plans)
         outputs = _outputs(plans, Path(options.wheel_dir))
         staged = [Staged(plan, Path(folder, str(i)), options) for i, plan in enumerate(plans)]
-        run_edits([job for each in staged for job in each.jobs], jobs)
+        with editing([job for each in staged for job in each.jobs], jobs):
+            for each in staged:
+                each.add_metadata()
         for each in staged:
             each.finish_binaries()
         broken = (
@@ -71,7 +73,6 @@ def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[
         level = options.compression_level
         for each, output in zip(staged, outputs, strict=True):
             archive = each.plan.wheel.archive
-            each.add_metadata()
             if (
                 each.plan.platform is None
                 and not (archive.problems or each.changes)

@@ -36,9 +36,9 @@ def check_tags(tags: Sequence[str], binaries: Sequence[Shipped]) -> Iterator[Fin
             message = f"The tag is {tag}, but {other_libc[0].member} is for another C library."
             yield Finding("wrong-tag", "error", other_libc[0].member, message, REPAIR)
             return
-        if obstacles := judge.obstacles(policy):
+        if obstacles := list(judge.obstacles(policy)):
             known = policies(each.family, each.architecture)
-            true = next((p.tags[0] for p in known if not judge.obstacles(p)), None)
+            true = next((p.tags[0] for p in known if judge.meets(p)), None)
             yield Finding(
                 "wrong-tag",
                 "error",

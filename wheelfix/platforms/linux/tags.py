@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelfix.binary.elf.reader import ElfBinary
+from wheelfix.binary.model import Binary
 from wheelfix.errors import WheelfixError
 from wheelfix.platforms.base import Shipped, TagChoice
 from wheelfix.platforms.linux import system
 from wheelfix.platforms.linux.policy import Family, Policy, parse_tag, policies, policy_for
 from wheelfix.text import describe_symbol, listing
 
-Versions = dict[tuple[str, str], str | None]
-
-_INTERPRETER_QUIRKS = {
+_QUIRKS = {
     "PyFPE_": "which only a Python built with --with-fpectl has",
     "PyUnicodeUCS2_": "which only a narrow-Unicode Python has",
 }
@@ -24,8 +23,6 @@ _INTERPRETER_QUIRKS = {
 class Obstacle(NamedTuple):
     member: str
     reason: str
-    rank: tuple[int, ...] = ()
-    """The highest is the one to name: once it is gone, the tag can move."""
 
     def __str__(self) -> str:
         return f"{self.member} {self.reason}"
@@ -37,70 +34,83 @@ def elf(shipped: Shipped) -> ElfBinary:
 
 
 class TagJudge:
+    """Indexes the binaries once, as a hundred of them may be held against a dozen policies."""
+
     def __init__(self, binaries: Sequence[Shipped]) -> None:
-        self._versions = {shipped: _bound_versions(shipped) for shipped in binaries}
-        unversioned = [
-            (shipped, symbol.name)
-            for shipped in binaries
-            for symbol in shipped.binary.imports
-            if not symbol.weak and not symbol.version
-        ]
-        self._quirks = [
-            Obstacle(shipped.member, f"uses {name}, {why}")
-            for shipped, name in unversioned
-            for prefix, why in _INTERPRETER_QUIRKS.items()
-            if name.startswith(prefix)
-        ]
-
-    def obstacles(self, policy: Policy) -> list[Obstacle]:
-        """What breaks the policy, the greatest obstacle first."""
-        found = [*self._quirks]
-        for shipped, versions in self._versions.items():
+        self._library_users: dict[str, list[Shipped]] = {}
+        self._version_users: dict[str, list[Shipped]] = {}
+        self._quirks: list[Obstacle] = []
+        for shipped in binaries:
             used = {link.name for link in shipped.links if link.place == "system"}
-            found += _outside_policy(shipped, used, versions, policy)
-            for library in used.intersection(policy.forbidden):
-                found += [
-                    Obstacle(shipped.member, f"uses {each.name}, which not every {library} exports")
-                    for each in shipped.binary.imports
-                    if each.name in policy.forbidden[library] and not each.weak
-                ]
-        return sorted(found, key=lambda each: ([-number for number in (*each.rank, 0)], each))
+            for library in used:
+                self._library_users.setdefault(library, []).append(shipped)
+            for version in _system_versions(shipped, used):
+                self._version_users.setdefault(version, []).append(shipped)
+            self._quirks += [
+                Obstacle(shipped.member, f"uses {each.name}, {why}")
+                for prefix, why in _QUIRKS.items()
+                for each in shipped.binary.imports
+                if each.name.startswith(prefix) and not each.weak
+            ]
 
-    def meets(self, tag: str) -> bool:
-        policy = policy_for(tag)
-        return policy is not None and not self.obstacles(policy)
-
-
-def _bound_versions(shipped: Shipped) -> Versions:
-    """Each (library, version) that it needs, with the first symbol that is the reason."""
-    imports = shipped.binary.imports[::-1]
-    found: Versions = dict.fromkeys(elf(shipped).needed_versions)
-    found.update({(e.library, e.version): e.name for e in imports if e.library and e.version})
-    for link in shipped.links:
-        if link.added and link.place == "system" and link.target:
-            exports = link.target.binary.exports
-            found.update(
-                {(link.name, v): e.name for e in imports for v in exports.get(e.name, ())[:1]}
+    def obstacles(self, policy: Policy) -> Iterator[Obstacle]:
+        """What breaks the policy, the greatest obstacle first."""
+        yield from self._quirks
+        for version in sorted(self._version_users, key=_rank, reverse=True):
+            if not policy.allows(version):
+                for shipped in self._version_users[version]:
+                    yield Obstacle(shipped.member, _reason_for(shipped, version))
+        for library, users in sorted(self._library_users.items()):
+            is_libc = system.DYNAMIC_LOADER.fullmatch(library) or system.MUSL_LIBC.fullmatch(
+                library
             )
-    return found
+            if library not in policy.libraries and not is_libc:
+                yield from (Obstacle(user.member, f"needs {library}") for user in users)
+            if forbidden := policy.forbidden.get(library):
+                yield from (
+                    Obstacle(user.member, f"uses {each.name}, which not every {library} exports")
+                    for user in users
+                    for each in user.binary.imports
+                    if each.name in forbidden and not each.weak
+                )
+
+    def meets(self, policy: Policy | None) -> bool:
+        return policy is not None and not any(self.obstacles(policy))
 
 
-def _outside_policy(
-    shipped: Shipped, used: set[str], versions: Versions, policy: Policy
-) -> Iterator[Obstacle]:
-    for library in used - policy.libraries:
-        if not system.DYNAMIC_LOADER.fullmatch(library) and not system.MUSL_LIBC.fullmatch(library):
-            yield Obstacle(shipped.member, f"needs {library}")
-    for (library, version), symbol in versions.items():
-        rank = tuple(map(int, re.findall(r"\d+", version)))
-        private_to_loader = not rank and system.DYNAMIC_LOADER.fullmatch(library)
-        if library in used and not private_to_loader and not policy.allows(version):
-            what = f"uses {describe_symbol(symbol)} of" if symbol else "needs"
-            is_glibc = version.startswith("GLIBC_")
-            yield Obstacle(shipped.member, f"{what} {version}", (is_glibc, *rank))
+def _rank(version: str) -> tuple[bool, list[int], str]:
+    return version.startswith("GLIBC_"), [*map(int, re.findall(r"\d{1,9}", version))], version
 
 
-def summarise(obstacles: Sequence[Obstacle]) -> str:
+def _added_libraries(shipped: Shipped) -> list[Binary]:
+    """The host's copies of the system libraries that repair adds. They tell what will be bound."""
+    links = shipped.links
+    return [e.target.binary for e in links if e.added and e.place == "system" and e.target]
+
+
+def _system_versions(shipped: Shipped, used: set[str]) -> set[str]:
+    versions = {
+        version
+        for library, version in elf(shipped).needed_versions
+        if library in used
+        and not (system.DYNAMIC_LOADER.fullmatch(library) and not _rank(version)[1])
+    }
+    for library in _added_libraries(shipped):
+        versions.update(
+            v for e in shipped.binary.imports for v in library.exports.get(e.name, ())[:1]
+        )
+    return versions
+
+
+def _reason_for(shipped: Shipped, version: str) -> str:
+    added = _added_libraries(shipped)
+    for each in shipped.binary.imports:
+        if each.version == version or any(version in a.exports.get(each.name, ()) for a in added):
+            return f"uses {describe_symbol(each.name)} of {version}"
+    return f"needs {version}"
+
+
+def summarise(obstacles: Iterable[Obstacle]) -> str:
     """The greatest obstacle in each of the first few files."""
     by_file: dict[str, Obstacle] = {}
     for obstacle in obstacles:
@@ -129,9 +139,9 @@ def choose(
     if family == "musllinux":
         # musl has no symbol versions, so nothing shows that an older one would do.
         known = (requested or known[-1],)
-    best = next((policy for policy in known if not judge.obstacles(policy)), None)
+    best = next((policy for policy in known if judge.meets(policy)), None)
     target = requested or best or known[-1]
-    if obstacles := judge.obstacles(target):
+    if obstacles := list(judge.obstacles(target)):
         usable = f", or pass --plat {best.tags[0]}" if best else ""
         raise WheelfixError(
             f"The wheel cannot be {target.tags[0]}: {summarise(obstacles)}.",
@@ -150,4 +160,4 @@ def _still_true(tag: str, judge: TagJudge, binaries: Sequence[Shipped], architec
     if parsed is None or parsed.architecture != architecture:
         return False
     same_libc = all(system.fits_libc(each.binary, parsed.family) for each in binaries)
-    return same_libc and judge.meets(tag)
+    return same_libc and judge.meets(policy_for(tag))
