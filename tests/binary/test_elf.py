@@ -15,7 +15,7 @@ from tests.support.tools import need, run
 from tests.support.wheels import make_wheel, unpack
 from wheelfix.binary import read_binary
 from wheelfix.binary.edit import Edit, Load
-from wheelfix.binary.elf import editor, readback
+from wheelfix.binary.elf import editor, readback, with_lief
 from wheelfix.binary.pool import run_edits
 from wheelfix.binary.worker import Job
 from wheelfix.errors import EditError, MalformedBinaryError
@@ -110,12 +110,17 @@ def test_the_check_notices_an_edit_that_was_not_made(sample):
         readback.check(sample, sample, before, CHANGE)
 
 
-def test_debug_information_stays_right(tmp_path):
+@pytest.mark.parametrize("patcher", ["auto", "lief"])
+def test_debug_information_stays_right(tmp_path, patcher):
     built = library(tmp_path / "libdebug.so", SOURCE, "-g")
-    with pytest.raises(EditError, match="debug information"):
-        editor.edit(built, tmp_path / "by-lief.so", {"x86_64": CHANGE}, "lief")
     output = tmp_path / "edited.so"
-    editor.edit(built, output, {"x86_64": CHANGE}, "auto")
+    (before,) = read_binary(built.read_bytes())
+    with_lief.rewrite(built, output, before, Edit(soname="x" * 200))
+    with pytest.raises(EditError, match="debug information"):
+        readback.check(built, output, before, Edit(soname="x" * 200))
+
+    editor.edit(built, output, {"x86_64": CHANGE}, patcher)
+    run(sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(output)!r}).answer()")
     address = re.search(r"(\w+) T answer", run(need("nm"), output).stdout)[1]
     assert run(need("addr2line"), "-e", output, address).stdout.strip().endswith(":6")
 
@@ -131,7 +136,8 @@ def test_executables_run_after_the_edit(tmp_path, flags):
     assert run(output).stdout == "ran\n"
 
 
-def test_aarch64_runs_with_64k_pages(tmp_path):
+@pytest.mark.parametrize("patcher", ["auto", "lief"])
+def test_aarch64_runs_with_64k_pages(tmp_path, patcher):
     helper = library(tmp_path / "libs/libhelper.so", SOURCE, compiler=ARM)
     source = "int answer(void); int main(void) { answer(); }"
     tool = compile_to(tmp_path / "tool", source, helper, compiler=ARM)
@@ -139,8 +145,7 @@ def test_aarch64_runs_with_64k_pages(tmp_path):
     qemu = [need("qemu-aarch64"), "-p", "65536", "-L", "/usr/aarch64-linux-gnu"]
     assert "libhelper.so" in run(*qemu, tool, check=False).stderr
 
-    flags = ["--lib-path", helper.parent, "--strip"]
-    assert repair(wheel, *flags, "--patcher", "lief", into=tmp_path / "out", status=1) == []
+    flags = ["--lib-path", helper.parent, "--strip", "--patcher", patcher]
     (repaired,) = repair(wheel, *flags, into=tmp_path / "out")
     assert run(*qemu, unpack(repaired, tmp_path / "site") / "demo/tool").stdout == "answer\n"
 

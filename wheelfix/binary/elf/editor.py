@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from wheelfix.binary import mapped_file
@@ -47,19 +48,19 @@ def _apply(source: Path, destination: Path, change: Edit, patcher: str) -> None:
             return
     destination.unlink(missing_ok=True)
     raise EditError(
-        "; ".join(failures),
+        "; ".join(dict.fromkeys(failures)),
         "Install patchelf, pass --strip, or link it with the right SONAME and RPATH to begin with.",
     )
 
 
 def _editors(binary: ElfBinary, patcher: str) -> list[tuple[str, Editor]]:
     editors: list[tuple[str, Editor]] = [("LIEF", with_lief.rewrite), ("patchelf", _patchelf)]
-    if patcher != "auto":
-        return [each for each in editors if each[0].lower() == patcher]
-    # LIEF would do the work only to fail the check: it moves code from under debug information,
-    # and packs segments onto shared pages where pages are large.
-    hopeless = binary.has_debug_information or readback.page_size(binary) > readback.SMALL_PAGE
-    return editors[::-1] if hopeless else editors
+    # LIEF moves code from under debug information, and often lets segments share a large page.
+    if binary.has_debug_information or readback.page_size(binary) > readback.SMALL_PAGE:
+        editors.reverse()
+    # This needs a gap between two segments, and serves hosts that have no patchelf.
+    editors.append(("LIEF", partial(with_lief.rewrite, keep_addresses=True)))
+    return [each for each in editors if patcher in ("auto", each[0].lower())]
 
 
 def _find_program(*names: str) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelfix.binary.edit import Edit
+from wheelfix.binary.elf.readback import page_size
 from wheelfix.binary.elf.reader import ElfBinary
 from wheelfix.errors import EditError
 
@@ -13,20 +14,32 @@ if TYPE_CHECKING:
     import lief
 
 
-def _parse(source: Path) -> lief.ELF.Binary:
+def _parse(source: Path, page_size: int = 0) -> lief.ELF.Binary:
     import lief
 
     lief.logging.disable()
-    binary = lief.ELF.parse(source)
+    config = lief.ELF.ParserConfig()
+    config.page_size = page_size
+    binary = lief.ELF.parse(source, config)
     if binary is None:
         raise EditError("it cannot parse the file")
     return binary
 
 
-def rewrite(source: Path, destination: Path, before: ElfBinary, change: Edit) -> None:
+def rewrite(
+    source: Path,
+    destination: Path,
+    before: ElfBinary,
+    change: Edit,
+    *,
+    keep_addresses: bool = False,
+) -> None:
     from lief import ELF
 
-    binary = _parse(source)
+    binary = _parse(source, page_size(before))
+    if keep_addresses:
+        # By default LIEF makes room for a new segment's header by moving all the code.
+        binary.relocate_phdr_table(ELF.Binary.PHDR_RELOC.SEGMENT_GAP)
     for name in change.remove:
         binary.remove_library(name)
     for entry in binary.dynamic_entries:
