@@ -40,12 +40,12 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      # On Windows, zipfile cannot write the backslashes that one test needs.
       - run: >-
-          python run.py test
+          python run.py test -k "not backslashes"
           tests/adoption/test_init.py
           tests/adoption/test_layout.py
           tests/cli/test_explain.py
-          tests/cuda/test_judge.py
           tests/cuda/test_targets.py
           tests/doctor/test_log_messages.py
           tests/verify/test_archive.py

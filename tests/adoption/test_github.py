@@ -26,6 +26,7 @@ def load(file):
 
 
 def identifiers(platform, *arguments, cwd):
+    pytest.importorskip("cibuildwheel")
     flags = (
         "--print-build-identifiers",
         "--platform",

@@ -328,3 +328,12 @@ def test_a_file_that_cannot_be_written_leaves_the_others_alone(tmp_path, capsys)
     assert main(["init", str(tmp_path)]) == 1
     assert "cannot be written" in capsys.readouterr().err
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "switched"), [("arch: [x86_64, ppc64le]", False), ("CIBW_SKIP: '* ppc64le'", True)]
+)
+def test_a_workflows_matrix_counts_as_its_architectures(tmp_path, line, switched):
+    settings = '[tool.cibuildwheel.macos]\narchs = "all"\n'
+    init(project(tmp_path, settings, {WORKFLOW: f"{line}\nrun: cibuildwheel\n"}))
+    assert options(tmp_path, "linux").repair_command.startswith("wheelfix") == switched

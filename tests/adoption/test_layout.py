@@ -110,3 +110,11 @@ def test_text_stays_text(tmp_path, text):
     document.update(("a",), {"one": text, "many": [text]})
     document.path.write_bytes(document.content())
     assert Document(document.path).data == {"a": {"one": text, "many": [text]}}
+
+
+def test_a_command_of_several_lines_keeps_them(tmp_path):
+    lines = '"""\\\n  A=1 \\\n  TOOL \\\n    -w {dest_dir} {wheel}\\\n"""\n'
+    table = f"[tool.cibuildwheel.macos]\nrepair-wheel-command = {lines}"
+    init(project(tmp_path, table.replace("TOOL", "delocate-wheel")))
+    text = (tmp_path / "pyproject.toml").read_text()
+    assert table.replace("TOOL", 'wheelfix repair --recipe "{package}"') in text

@@ -87,7 +87,7 @@ def test_a_recipe_is_not_applied_to_another_systems_wheel(tmp_path):
 
 @pytest.mark.parametrize("platform", ["windows", "macos"])
 def test_the_other_systems_commands_are_ones_that_wheelfix_takes(tmp_path, platform):
-    from cibuildwheel.util.helpers import prepare_command
+    prepare_command = pytest.importorskip("cibuildwheel.util.helpers").prepare_command
 
     folder = setuptools_project(tmp_path / "a b", "demo")
     (folder / ".git").mkdir()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -96,6 +97,8 @@ class Document:
 
     def _ways_to_update(self, place: Place, values: Mapping[str, Any], block: str) -> Iterator[str]:
         yield self._with_block(block)
+        for key in values.keys() & (self.table(place) or {}).keys():
+            yield from self._with_words(_descend(self.data, place)[key], values[key])
         yield from self._with_lines(place, values)
         document = tomlkit.parse(self._text)
         table = _descend(document, place, inline=True)
@@ -117,6 +120,15 @@ class Document:
     def _with_block(self, block: str) -> str:
         ending = "\n" * (2 - min(2, len(self._text) - len(self._text.rstrip("\n"))))
         return f"{self._text}{ending if self._text else ''}{block}"
+
+    def _with_words(self, old: object, new: object) -> Iterator[str]:
+        """Only the words that differ, so that a string of several lines keeps its breaks."""
+        before, after = str(old).split(" "), str(new).split(" ")
+        for end in (0, -1):
+            while before[1:] and after[1:] and before[end] == after[end]:
+                del before[end], after[end]
+        for found in re.finditer(re.escape(" ".join(before)), self._text):
+            yield f"{self._text[: found.start()]}{' '.join(after)}{self._text[found.end() :]}"
 
     def _with_lines(self, place: Place, values: Mapping[str, Any]) -> Iterator[str]:
         """New keys after a table's last one: tomlkit puts them after the next table's comment."""

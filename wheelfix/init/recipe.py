@@ -46,11 +46,11 @@ def _choose_targets(plan: Plan, survey: Survey) -> None:
     targets = targets_in(plan.setup_text()) or survey.sm
     if not _supplies_its_own(plan, "cuda|nvcc"):
         plan.recipe.update(plan.recipe_place, {"sm": targets or DEFAULT_TARGETS})
-        if not targets:
-            plan.notes.append(
-                f'The project names no GPUs, so the recipe has sm = "{DEFAULT_TARGETS}". '
-                "Change it to those that your users have."
-            )
+        reason = "from the project's files" if targets else "as the project names no GPUs"
+        plan.notes.append(
+            f'The recipe has sm = "{targets or DEFAULT_TARGETS}", {reason}. '
+            "Change it to the GPUs that your users have."
+        )
     elif targets:
         plan.recipe.update((*plan.recipe_place, "linux"), {"sm": targets})
     else:

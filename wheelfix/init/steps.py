@@ -24,7 +24,7 @@ _SELECTORS = {"linux": "*linux_*", "windows": "*-win*", "macos": "*-macosx_*"}
 _OTHER_PLATFORMS = re.compile(r"android|(?<![a-z])ios(?![a-z])|pyodide", re.IGNORECASE)
 # LIEF has no wheel for these, and takes far too long to compile in each container.
 _TOO_OLD = re.compile(r"(?i)image['\"]?:[^,\n]*?(manylinux(?:1|2010|2014|_2_24)|musllinux_1_1)")
-_TOO_RARE = re.compile(r"(?i)archs(?:_linux)?['\"]?:[^\]}\n]*?\b(armv7l|ppc64le|s390x|all)\b")
+_TOO_RARE = re.compile(r"\b(armv7l|ppc64le|s390x)\b")
 # Setting these keys would otherwise drop cibuildwheel's own check.
 _DEFAULTS = {
     "audit-requires": ["abi3audit"],
@@ -95,8 +95,14 @@ class Steps:
         return "wheelfix" in str(self.plan.config_values(key))
 
     def _leave_out_unfit_containers(self) -> None:
-        text = self.plan.setup_text()
-        if unfit := _TOO_OLD.search(text) or _TOO_RARE.search(text):
+        tables = self.plan.config_tables()
+        archs = [tables.get(at, {}).get("archs") for at in (CIBUILDWHEEL, (*CIBUILDWHEEL, "linux"))]
+        matrix = re.sub(r".*(SKIP|IMAGE).*", "", self.plan.workflows.text)
+        if unfit := (
+            _TOO_OLD.search(self.plan.setup_text())
+            or _TOO_RARE.search(f"{archs} {matrix}")
+            or re.search(r"\b(all)\b", str(archs))
+        ):
             self._systems = [system for system in SYSTEMS if system != "linux"]
             self.plan.notes.append(
                 f"The Linux repair step is left as it is: the set-up names `{unfit[1]}`, and "
