@@ -25,7 +25,7 @@ from wheelfix.binary.macho.commands import rewrite
 from wheelfix.binary.macho.editor import edit
 from wheelfix.binary.macho.reader import read
 
-TABLES = ("--weak-bind", "--rebase", "--exports-trie", "--function-starts", "--unwind-info")
+TABLES = ("--weak-bind", "--rebase", "--function-starts", "--unwind-info")
 
 
 def largest_edit_that_fits(binary):
@@ -51,7 +51,9 @@ def judge(source, output, binary, change):
     assert macos.install_name(output, arch) == (binary.soname and (change.soname or binary.soname))
     for reading in (macos.sections, macos.bound, macos.undefined):
         assert reading(output, arch) == reading(source, arch), reading.__name__
-    before, after = (macos.objdump(path, *TABLES, arch=arch) for path in (source, output))
+    # LLVM 19 refuses the empty trie that Apple's linker writes, before any edit.
+    tables = (*TABLES, "--exports-trie") if binary.exports else TABLES
+    before, after = (macos.objdump(path, *tables, arch=arch) for path in (source, output))
     assert before.replace(str(source), "") == after.replace(str(output), "")
 
 
