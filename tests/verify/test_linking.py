@@ -158,7 +158,7 @@ def test_a_build_matrix_is_split_into_sets(tmp_path, helper):
 
 
 @pytest.mark.parametrize(
-    "requires", ["nvidia-cuda-runtime-cu12", "torch>=2", "cuda-toolkit[cudart]; extra == 'gpu'"]
+    "requires", ["nvidia-cuda-runtime-cu12", "torch>=2", "cuda-toolkit[cudart]"]
 )
 def test_a_known_library_of_an_absent_dependency_is_said_to_be_unchecked(tmp_path, requires):
     cudart = library(tmp_path / "libcudart.so.12", "int cudaFree(void) { return 0; }")

@@ -27,6 +27,14 @@ _LOADER_CALLS = (
 )  # fmt: skip
 _LARGEST_SOURCE = 2**22
 _IMPORT = re.compile(rb"import(?: ([\w., ]+)|(?:_module|__)\(.(\w+))")
+_SYSTEMS = {
+    "linux": ("linux", "Linux", "posix"),
+    "win": ("win32", "Windows", "nt"),
+    "macosx": ("darwin", "Darwin", "posix"),
+}
+_OTHER_COMPARISON = re.compile(
+    r'\b(?!sys_platform|platform_system|os_name)\w+ (?:[<>=!~]+|in|not in) "[^"]*"'
+)
 _FROM = re.compile(rb"from +(\w+)")
 
 
@@ -74,7 +82,7 @@ class Distribution:
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
-        """Every valid `Requires-Dist`, whatever its marker."""
+        """Every valid `Requires-Dist` that can apply on the wheel's system."""
         if not self.metadata.requires:
             return ()
         from packaging.requirements import InvalidRequirement, Requirement
@@ -85,7 +93,7 @@ class Distribution:
                 parsed.append(Requirement(line))
             except InvalidRequirement:
                 continue
-        return tuple(parsed)
+        return tuple(each for each in parsed if _can_apply(each, self.name.platform_tags[0]))
 
     def required_keys(self, *, extras: bool) -> set[str]:
         """The canonical names of what it depends on, with or without what only extras add."""
@@ -130,6 +138,17 @@ class Distribution:
     def imports(self, other: Distribution) -> bool:
         """Whether its Python code imports a package of the other."""
         return not self._imported_names.isdisjoint(other.top_level - self.top_level)
+
+
+def _can_apply(requirement: Requirement, platform_tag: str) -> bool:
+    """Only the system is held against a marker. The user chooses all the rest."""
+    system = next((names for tag, names in _SYSTEMS.items() if tag in platform_tag), None)
+    if system is None or requirement.marker is None:
+        return True
+    known = dict(zip(("sys_platform", "platform_system", "os_name"), system, strict=True))
+    # Any other comparison becomes one that holds.
+    marker = _OTHER_COMPARISON.sub('os_name != ""', str(requirement.marker))
+    return type(requirement.marker)(marker).evaluate(known)
 
 
 def scan_wheel(archive: Archive, label: str, jobs: int) -> Distribution:

@@ -9,7 +9,7 @@ from wheelfix.binary.model import Import
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Image
 from wheelfix.linking.loader import Dependency, Load, Loader
-from wheelfix.linking.preloading import shares_globally
+from wheelfix.linking.preloading import loads_by_name, shares_globally
 from wheelfix.linking.protobuf import is_protobuf_library, is_protobuf_symbol
 from wheelfix.linking.symbols import Binder, Unbound, definers
 from wheelfix.platforms.base import Link, Shipped
@@ -93,7 +93,7 @@ class Linkage:
         """Whether its symbols are in the global scope by the time that `root` is loaded."""
         hosts = [load.root for load in self.loads_of.get(definer, ())] or [definer]
         if not _is_entry(root) and all(host.binary.kind == "executable" for host in hosts):
-            return True
+            return not loads_by_name(self.wheel, root)
         return any(shares_globally(self.environment, root, each) for each in {definer, *hosts})
 
     def likely_mismatch(self, image: Image, symbols: Sequence[Import]) -> Image | None:

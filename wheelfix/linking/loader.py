@@ -153,13 +153,21 @@ class Loader:
 
     def implied_provider(self, name: str, chain: Sequence[Image]) -> Provider | None:
         """A required wheel that is not at hand, and whose folder the search leads into."""
-        absent = self.absent_requirements(_owner(chain), extras=True)
+        owner = _owner(chain)
+        absent = self.absent_requirements(owner, extras=True)
         for path in self.platform.search(name, chain, SearchPaths()):
             folder = posixpath.dirname(self.platform.layout.in_site(posixpath.normpath(path)))
             package = folder.split("/")[0].removesuffix(".libs").lower().replace("_", "-")
             if posixpath.dirname(posixpath.normpath(path)) in self.environment.folders:
                 continue
+            is_own = (
+                owner is not None and f"{folder.split('/')[0]}/__init__.py" in owner.files.members
+            )
             for key in sorted(absent):
+                if is_own and not f"{folder}/".replace("_", "-").replace("/", "-").startswith(
+                    f"{key}-"
+                ):
+                    continue
                 # A wheel's package is usually named like it, give or take a word.
                 if package and (f"-{package}-" in f"-{key}-" or f"-{key}-" in f"-{package}-"):
                     return Provider(key, folder=folder)

@@ -11,7 +11,6 @@ from wheelfix.linking.environment import Environment, Image, unhashed
 
 _LOADS = re.compile(r"DLL\b|cdll|LoadLibrary|load_library|dlopen")
 _LISTS_FILES = re.compile(r"\b(?:[ri]?glob|listdir|iterdir|scandir|walk)\(")
-_GLOBAL_SCOPE = re.compile(r"RTLD_GLOBAL|setdlopenflags")
 _COPIES = re.compile(r"\b(?:CopyFile|shutil\.copy)\w*\(")
 _SETS_SEARCH_PATH = re.compile(r"""(?:LD_LIBRARY_|["'])PATH["']\]\s*\+?=[^=]""")
 
@@ -107,13 +106,22 @@ def _is_needed(environment: Environment, library: Image) -> bool:
     )
 
 
-def shares_globally(environment: Environment, root: Image, library: Image | None) -> bool:
-    """Whether Python code puts a library's symbols (None: any library's) in the global scope."""
+def shares_globally(environment: Environment, root: Image, library: Image) -> bool:
+    """Whether Python code has put a library's symbols in the global scope when `root` loads."""
     if root.owner is None or root.binary.kind == "executable":
         return False
     return any(
-        _GLOBAL_SCOPE.search(code)
-        and (library is None or "setdlopenflags" in code or loads_by_name(active, library))
+        (library.is_extension and library is not root and "setdlopenflags(" in code)
+        or ("RTLD_GLOBAL" in code and loads_by_name(active, library))
         for active in active_distributions(environment, root.owner)
+        for code in active.loader_code.values()
+    )
+
+
+def uses_global_scope(environment: Environment, owner: Distribution) -> bool:
+    """Whether the code that runs at an import puts any library's symbols in the global scope."""
+    return any(
+        "RTLD_GLOBAL" in code or "setdlopenflags(" in code
+        for active in active_distributions(environment, owner)
         for code in active.loader_code.values()
     )

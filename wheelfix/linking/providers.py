@@ -10,13 +10,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-_NUMBERED_BY_CUDA = re.compile(r"(?:cudart|cublas|nvrtc|nvJitLink)\D*(?:64_)?(1[12])")
+_NUMBERED_BY_CUDA = re.compile(
+    r"(?:cudart|cublas(?:Lt)?|nvrtc|nvJitLink)(?:\.so\.|(?:64)?_)(1\d|9)"
+)
 _FLAVOUR = re.compile(r"-(cu\d+|cpu|gpu)\b")
 
 
@@ -27,6 +29,15 @@ class Provider:
     folder: str | None = None
     symbols: str = ""
     brings: Sequence[str] = ()
+    cuda: str | None = None
+    """The major version in the name by which it is required."""
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """From CUDA 13 on, the toolkit's wheels lose their suffix and share one folder."""
+        own = (self.folder,) if self.folder else ()
+        is_toolkit = self.wheel in _table()["cuda-toolkit"].brings
+        return ("nvidia/cu13/lib", *own) if is_toolkit and self.cuda in (None, "13") else own
 
     def supplies(self, library: str) -> bool:
         return any(fnmatchcase(library.lower(), pattern) for pattern in self.libraries)
@@ -36,7 +47,7 @@ class Provider:
         match = _NUMBERED_BY_CUDA.search(" ".join(libraries))
         return (
             f"{self.wheel}-cu{match[1]}"
-            if match and self.wheel.startswith("nvidia-")
+            if match and match[1] in ("11", "12") and self.wheel.startswith("nvidia-")
             else self.wheel
         )
 
@@ -60,10 +71,18 @@ def known_provider(library: str) -> Provider | None:
 
 def provider_among(requirements: Iterable[str], library: str) -> Provider | None:
     """The provider of a library among these distributions and what they bring along."""
-    names = sorted(_FLAVOUR.sub("", key) for key in requirements)
-    for name in names:
-        if provider := _table().get(name):
-            if provider.supplies(library):
-                return provider
-            names += [other for other in provider.brings if other not in names]
+    numbered = _NUMBERED_BY_CUDA.search(library)
+    wanted = [(_FLAVOUR.sub("", key), _cuda_of(key)) for key in sorted(requirements)]
+    for name, cuda in wanted:
+        provider = _table().get(name)
+        if provider is None or (numbered and cuda and cuda != numbered[1]):
+            continue
+        if provider.supplies(library):
+            return replace(provider, cuda=cuda or (numbered[1] if numbered else None))
+        wanted += [(other, cuda) for other in provider.brings if (other, cuda) not in wanted]
     return None
+
+
+def _cuda_of(key: str) -> str | None:
+    match = re.search(r"-cu(\d\d)", key)
+    return match[1] if match else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,7 +12,7 @@ from wheelfix.linking.environment import Image, base_name
 from wheelfix.linking.loader import Dependency, Load, Loader
 from wheelfix.linking.providers import known_provider
 
-_PYTHON_API = ("Py", "_Py", "__Py", "HPy", "_HPy", "GraalPy", "_GraalPy")
+_PYTHON_API = re.compile(r"_*(?:H|Graal)?Py(?![a-z]|(?:Array|UFunc)_(?:API|RUNTIME))")
 _NOT_AT_HAND = ("excluded", "declared", "missing")
 
 
@@ -23,14 +24,22 @@ class Unbound:
     expected_in: Image | None
     """The library that the binary names for it, if it names one."""
     doubtful: bool = False
-    """A needed library that is not at hand may define it."""
+    """It may do no harm: a needed library that is not at hand may define it, say."""
 
 
 def defines(binary: Binary, symbol: Import) -> bool:
     versions = binary.exports.get(symbol.name)
     if versions is None:
         return symbol.name in binary.forwards
-    return not versions or symbol.version is None or symbol.version in versions
+    if symbol.version is None or symbol.version in versions:
+        return True
+    return not versions and not _lacks_version(binary, symbol)
+
+
+def _lacks_version(binary: Binary, symbol: Import) -> bool:
+    """The loader refuses such a library outright. One with no versions at all, it accepts."""
+    known = binary.defined_versions
+    return bool(known) and symbol.version is not None and symbol.version not in known
 
 
 class Binder:
@@ -49,18 +58,27 @@ class Binder:
         if not remainder:
             return []
         dependencies = [dependency for _, dependency in load.all_dependencies()]
-        present = self._platform.always_loaded | {each.needed.name for each in dependencies}
+        present = self._platform.always_loaded | {
+            name
+            for each in dependencies
+            for name in (each.needed.name, base_name(each.needed.name))
+        }
         absent = {each.needed.name for each in dependencies if each.status in _NOT_AT_HAND}
         unbound = []
         for each in remainder:
             symbol = each.symbol
-            if each.expected_in and not self._platform.flat_namespace:
+            named = each.expected_in
+            if named and (
+                not self._platform.flat_namespace or _lacks_version(named.binary, symbol)
+            ):
                 unbound.append(each)
             elif not (
                 any(defines(other.binary, symbol) for other in load.order)
                 or present.intersection(self._platform.system_definers(symbol.name))
             ):
-                doubtful = not each.expected_in and _may_define(absent, symbol.name)
+                # A program binds a library's functions at the first call, which may never come.
+                is_lazy = load.root.binary.kind == "executable" and image is not load.root
+                doubtful = not each.expected_in and (is_lazy or _may_define(absent, symbol.name))
                 unbound.append(Unbound(symbol, each.expected_in, doubtful))
         return unbound
 
@@ -68,7 +86,7 @@ class Binder:
         fold = self._platform.fold
         found = {fold(e.needed.name): e.image for e in load.dependencies[image] if e.image}
         strong = [symbol for symbol in image.binary.imports if not symbol.weak]
-        flat = [e for e in strong if e.library is None and not e.name.startswith(_PYTHON_API)]
+        flat = [e for e in strong if e.library is None and not _PYTHON_API.match(e.name)]
         for library in found.values():
             flat = [symbol for symbol in flat if symbol.name not in library.binary.exports]
         remainder = [
@@ -125,3 +143,9 @@ def definers(symbols: Sequence[Import], libraries: Iterable[Image]) -> dict[Imag
         for library in strong or defining:
             found.setdefault(library, []).append(symbol)
     return found
+
+
+def may_provide(library: Image, unbound: Unbound) -> bool:
+    """Where an absent library may define a symbol, only a sure sign counts against that."""
+    is_weak = unbound.symbol.name in library.binary.weak_exports
+    return not unbound.doubtful or not (is_weak or library.is_extension or library.owner is None)

@@ -7,6 +7,7 @@ exists only in the model, where an installer would put them.
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,9 +43,16 @@ class Layout(NamedTuple):
         return posixpath.relpath(path, self.site)
 
 
-def posix_layout(python_tags: Iterable[str]) -> Layout:
-    digits = next((tag[2:] for tag in python_tags if tag[2:].isdigit() and tag[3:]), "3")
-    python = f"python{digits[0]}.{digits[1:]}".rstrip(".")
+ANY_PYTHON = "python3"
+
+
+def posix_layout(abi_tags: Iterable[str]) -> Layout:
+    """The site folder names Python's version. It is `ANY_PYTHON` if the tags do not fix one."""
+    versions = {match for tag in abi_tags if (match := re.match(r"(cp|pypy)3(\d+)(t?)", tag))}
+    python = ANY_PYTHON
+    if len({match.groups() for match in versions}) == 1:
+        implementation, minor, free_threaded = versions.pop().groups()
+        python = f"{implementation.replace('cp', 'python')}3.{minor}{free_threaded}"
     return Layout(f"{PREFIX}/lib/{python}/site-packages", f"{PREFIX}/bin", f"{PREFIX}/include")
 
 
@@ -95,7 +103,7 @@ class Link:
     first: bool = False
     symbol: str | None = None
     """The export that the user named to force the load with."""
-    expected_folder: str | None = None
+    expected_folders: tuple[str, ...] = ()
     """Where a `declared` library will be, if that is known."""
     brings: tuple[Placed, ...] = ()
     """For a sibling: the set's libraries that the target loads in turn, the deepest first."""
@@ -112,6 +120,8 @@ class Shipped(Placed):
     is_extension: bool = False
     is_forced: bool = False
     """Another binary is being made to load it."""
+    plugin_folders: tuple[str, ...] = ()
+    """Where this repair puts libraries that the binary may load by name."""
     copy_of: Placed | None = None
     """The identical library beside it that every link is led to instead."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,30 +48,51 @@ class MendingLoader(Loader):
         """What each underlinked binary is given."""
         self.used_forced_loads: set[ForceLoad] = set()
         self._forced_loads = [ForceLoad.parse(text) for text in options.force_load]
+        self._forced: dict[Image, list[Addition]] = {}
         self._context = context
         self._own = environment.images_of(wheel)
 
     def matches(self, pattern: str, image: Image, alias: str = "") -> bool:
         fold = self.platform.fold
         soname = base_name(image.binary.soname or "")
-        names = (image.label, image.file_name, unhashed(image.file_name), soname, alias)
+        former = self.wheel.manifest.vendored.get(image.member, "")
+        names = (image.label, image.file_name, unhashed(image.file_name), soname, former, alias)
         return any(fnmatchcase(fold(name), fold(pattern)) for name in names if name)
 
     def additions(self, image: Image) -> list[Addition]:
         if image.owner not in (self.wheel, None):
             return []
-        forced = []
-        for request in self._forced_loads:
-            name = base_name(request.library)
-            # A wide glob is meant for the wheel's own files, not for all that they pull in.
-            meant = image.owner is not None or not request.pattern.startswith("*")
-            if meant and self.matches(request.pattern, image) and not self._is(image, name):
-                self.used_forced_loads.add(request)
-                given = self.given_file(request.library)
-                forced.append(
-                    Addition(name if given else request.library, given, True, request.symbol)
-                )
-        return [*forced, *self.providers.get(image, ())]
+        if image not in self._forced:
+            requests = [each for each in self._forced_loads if self._is_meant(each, image)]
+            self.used_forced_loads.update(requests)
+            self._forced[image] = [self._forcing(each) for each in requests]
+        return [*self._forced[image], *self.providers.get(image, ())]
+
+    def _forcing(self, request: ForceLoad) -> Addition:
+        given = self.given_file(request.library)
+        return Addition(
+            base_name(request.library) if given else request.library, given, True, request.symbol
+        )
+
+    def _is_meant(self, request: ForceLoad, image: Image) -> bool:
+        if not self.matches(request.pattern, image) or self._is(image, base_name(request.library)):
+            return False
+        is_vendored = image.owner is None or image.member in self.wheel.manifest.vendored
+        if is_vendored and request.pattern.startswith("*"):
+            return False
+        # The library's own dependencies must be ready before it, unless the user insists.
+        return not glob.has_magic(request.pattern) or image not in self._loaded_by(request, image)
+
+    def _loaded_by(self, request: ForceLoad, user: Image) -> list[Image]:
+        def find(name: str, chain: list[Image]) -> Image | None:
+            return Loader.resolve(self, Needed(name), chain).image
+
+        library = self.given_file(request.library) or find(request.library, [user])
+        found = [library] if library else []
+        for each in found:
+            loaded = (find(name, [user, each]) for name in each.binary.needed_names)
+            found += [image for image in loaded if image and image not in found]
+        return found
 
     def _is(self, image: Image, name: str) -> bool:
         own = (image.file_name, base_name(image.binary.soname or ""))
@@ -114,8 +136,12 @@ class MendingLoader(Loader):
 
     def resolve_elsewhere(self, needed: Needed, chain: Sequence[Image]) -> Dependency:
         if strays := self.strays(needed.name, chain[-1]):
+            as_it_is = super().resolve_elsewhere(needed, chain) if strays[1:] else None
+            if as_it_is and as_it_is.status == "preloaded":
+                # The package's Python chooses between variants. A link would take the choice away.
+                return as_it_is
             best = self._best_fit(strays, needed, chain[-1])
-            named = [each for each in chain[-1].binary.imports if each.library == needed.name]
+            named = [e for e in chain[-1].binary.imports if e.library in (None, needed.name)]
             if named and not any(defines(best.binary, symbol) for symbol in named):
                 # It shares nothing but its name with the library that was meant.
                 best = self._best_fit([best, *self.on_host(needed.name, chain)], needed, chain[-1])

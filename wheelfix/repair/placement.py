@@ -140,6 +140,7 @@ class Placement:
             for link in each
             if link.first and link.target
         }.union(forced_by_siblings)
+        vendor_folder = self._platform.layout.path_of(f"{self._folder}/.".lstrip("/"))
         return {
             image: Shipped(
                 self._final(image).path,
@@ -149,6 +150,7 @@ class Placement:
                 source=None if image.owner else Path(image.path),
                 is_extension=image.is_extension,
                 is_forced=self._final(image).path in forced,
+                plugin_folders=(vendor_folder,) if self.resolution.included else (),
                 copy_of=self._final(self._originals[image]) if image in self._originals else None,
             )
             for image, member in self.members.items()
@@ -197,8 +199,8 @@ class Placement:
         name, status = dependency.needed.name, dependency.status
         first, symbol = (addition.first, addition.symbol) if addition else (False, None)
         if status != "found" and status != "unreachable" and status != "preloaded":
-            folder = dependency.provider and dependency.provider.folder
-            expected = posixpath.join(self._platform.layout.site, folder) if folder else None
+            folders = dependency.provider.folders if dependency.provider else ()
+            expected = tuple(posixpath.join(self._platform.layout.site, each) for each in folders)
             # The host's copy of a system library that is added tells which versions get bound.
             sample = addition.image if addition else None
             return Link(name, status, sample, bool(sample), added, first, symbol, expected)
@@ -208,7 +210,7 @@ class Placement:
             _require_export(image, symbol)
         target = self._final(image)
         stays = target.path == dependency.image.path and self._final(user).path == user.path
-        link = Link(name, "inside", target, status == "found" and stays, added, first, symbol)
+        link = Link(name, "inside", target, status != "unreachable" and stays, added, first, symbol)
         if image in self.members:
             return link if image.owner else replace(link, place="vendored")
         behind = self.resolution.linkage.closure(image, lambda each: each.owner is not self._wheel)

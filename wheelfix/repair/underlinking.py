@@ -10,7 +10,7 @@ from wheelfix.errors import WheelfixError
 from wheelfix.linking.environment import Image, base_name, unhashed
 from wheelfix.linking.linkage import Linkage
 from wheelfix.linking.loader import Load
-from wheelfix.linking.symbols import Unbound, definers, defines
+from wheelfix.linking.symbols import Unbound, definers, defines, may_provide
 from wheelfix.repair.mending_loader import Addition, MendingLoader
 from wheelfix.text import describe_symbols, listing, quote
 
@@ -36,6 +36,10 @@ class ProviderSearch:
         self, linkage: Linkage, image: Image, unbound: list[Unbound], load: Load
     ) -> Iterator[WheelfixError]:
         choices = self._choices(linkage, image, [each.symbol for each in unbound], load)
+        for each in unbound:
+            found = choices.pop(each.symbol, [])
+            if found := [p for p in found if may_provide(p, each) or self._is_chosen(p)]:
+                choices[each.symbol] = found
         sure = dict.fromkeys(found[0] for found in choices.values() if len(found) == 1)
         given = self._loader.providers.setdefault(image, [])
         # An excluded library is in the load already, only without its symbols.
@@ -86,11 +90,14 @@ class ProviderSearch:
                 choices.setdefault(symbol, []).append(library)
         for symbol in symbols:
             found = choices.get(symbol, [])
-            chosen = [p for p in found if any(loader.matches(glob, p) for glob in self._chosen)]
+            chosen = list(filter(self._is_chosen, found))
             system = self._system_definer(symbol, load.chains[image])
             if found := chosen or system or [p for p in found if not p.is_extension] or found:
                 choices[symbol] = found
         return choices
+
+    def _is_chosen(self, library: Image) -> bool:
+        return any(self._loader.matches(pattern, library) for pattern in self._chosen)
 
     def _identity(self, library: Image) -> str:
         name = _link_name(library)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Environment, HostFiles, Image, unhashed
+from wheelfix.linking.extensions import unimportable_extensions
 from wheelfix.linking.fitness import damaged_binaries, foreign_binaries
 from wheelfix.platforms import platform_for
 from wheelfix.platforms.base import Link, Platform, Shipped
@@ -136,6 +137,7 @@ class WheelPlanner:
         faults = list(platform.check(plan.binaries))
         beyond_repair = ("old-runtime", "executable-stack")
         plan.warnings += [each.message for each in faults if each.code in beyond_repair]
+        plan.warnings += [each.message for each in unimportable_extensions(self._wheel)]
         if self._options.update_tags:
             choice = platform.choose_tags(plan.binaries)
             plan.name = replace(plan.name, platform_tags=choice.platform_tags)

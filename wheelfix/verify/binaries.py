@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from wheelfix.findings import Finding
 from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.extensions import unimportable_extensions
 from wheelfix.linking.fitness import damaged_binaries, foreign_binaries
 from wheelfix.text import listing
 from wheelfix.verify.context import Context
-
-_VERSIONED_EXTENSION = re.compile(r"(.*?)\.(?:cpython-|cp)(\d+t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)")
 
 
 def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
@@ -28,7 +26,7 @@ def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
     else:
         for linkage in linkages:
             yield from foreign_binaries(linkage.environment, wheel)
-    yield from _python_versions(wheel)
+    yield from unimportable_extensions(wheel)
     yield from linkages[0].platform.check([each for one in linkages for each in one.shipped])
 
 
@@ -45,30 +43,3 @@ def _native_code_in_pure_wheel(context: Context, wheel: Distribution) -> Finding
         f"native code for {linkage.platform.name} {linkage.environment.architecture}.",
         "wheelfix repair WHEEL",
     )
-
-
-def _python_versions(wheel: Distribution) -> Iterator[Finding]:
-    """Python imports `x.cpython-311-*.so` in that one version only."""
-    built_for: dict[str, dict[str, str]] = {}
-    for member in wheel.natives:
-        if match := _VERSIONED_EXTENSION.fullmatch(member):
-            built_for.setdefault(match[1], {})[f"cp{match[2]}"] = member
-    name = wheel.name
-    exact = {abi.rstrip("dmu") for abi in name.abi_tags if abi.startswith("cp")}
-    if name.abi_tags == ("none",):
-        exact = {tag for tag in name.python_tags if tag.startswith("cp")}
-    for module, versions in built_for.items():
-        fallbacks = (f"{module}.abi3.so", f"{module}.so", f"{module}.pyd")
-        if any(each in wheel.natives for each in fallbacks):
-            continue
-        if (exact and not exact <= versions.keys()) or (not exact and len(versions) == 1):
-            version, member = next(iter(versions.items()))
-            yield Finding(
-                "wrong-tag",
-                "error",
-                member,
-                f"Only {version} imports {member}, but the wheel is tagged "
-                f"{'.'.join(name.python_tags)}-{'.'.join(name.abi_tags)}.",
-                f"Tag the wheel {version.rstrip('t')}-{version}, or build for the stable ABI.",
-            )
-            return

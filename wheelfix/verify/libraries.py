@@ -56,6 +56,7 @@ def check(context: Context, wheel: Distribution) -> Iterator[Finding]:
         yield from _missing(linkage, by_status.get("missing", []))
         yield from _unreachable(linkage, by_status.get("unreachable", []))
         yield from _undeclared(linkage, [gap for gap in gaps.values() if gap.dependency.image])
+        yield from _only_with_extras(linkage, list(gaps.values()))
         context.unchecked[wheel] += _not_at_hand(by_status)
 
 
@@ -175,6 +176,34 @@ def _undeclared(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
                 f'Add "{name}{pin}" to dependencies in pyproject.toml, or run '
                 f"{repair_command(linkage, library)}",
             )
+
+
+def _only_with_extras(linkage: Linkage, gaps: list[_Gap]) -> Iterator[Finding]:
+    loader, wheel = linkage.loader, linkage.wheel
+    always = loader.requirements_of(wheel, extras=False)
+    optional = loader.requirements_of(wheel, extras=True) - always
+
+    def comes_with_an_extra(gap: _Gap) -> bool:
+        library, provider = gap.dependency.image, gap.dependency.provider
+        if library and library.owner:
+            return library.owner is not wheel and library.owner.name.key in optional
+        is_certain = loader.known_provider(gap.name, list(gap.users), extras=False)
+        return provider is not None and not is_certain and provider.wheel not in always
+
+    at_risk = [
+        gap
+        for gap in (gaps if optional else ())
+        if comes_with_an_extra(gap) and severity_of_failure(linkage, gap.loads) == "error"
+    ]
+    if at_risk:
+        yield Finding(
+            "undeclared-dependency",
+            "warning",
+            at_risk[0].file,
+            f"{at_risk[0].who} {listing(gap.name for gap in at_risk)}, which a plain install does "
+            "not bring: only an extra requires its wheel.",
+            "Move that requirement to dependencies in pyproject.toml.",
+        )
 
 
 def _not_at_hand(by_status: dict[str, list[_Gap]]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,8 @@ from wheelfix.wheel.layout import locate
 
 # With fewer other parts than this, a broken one is likely to be the point of the wheel.
 _MANY_PARTS = 3
+_IMPORT = re.compile(rb"(?:from|import) (?:\([^)]*|.*?(?= import |$))", re.MULTILINE)
+_wary_imports: WeakKeyDictionary[Linkage, set[str]] = WeakKeyDictionary()
 _dispensable: WeakKeyDictionary[Load, bool] = WeakKeyDictionary()
 
 
@@ -39,9 +42,9 @@ def severity_of_failure(linkage: Linkage, loads: Iterable[Load]) -> Severity:
 
 def _is_dispensable(linkage: Linkage, load: Load) -> bool:
     root = load.root
-    if load not in _dispensable and root.is_extension:
-        _dispensable[load] = _is_imported_warily(linkage, root)
-    elif load not in _dispensable:
+    if root.is_extension:
+        return _is_imported_warily(linkage, root)
+    if load not in _dispensable:
         is_named = any(mentions(code, root) for code in linkage.wheel.loader_code.values())
         _dispensable[load] = not is_named and locate(root.member)[0] != "scripts"
     return _dispensable[load]
@@ -49,22 +52,34 @@ def _is_dispensable(linkage: Linkage, load: Load) -> bool:
 
 def _is_imported_warily(linkage: Linkage, extension: Image) -> bool:
     """Whether some code is ready for the import to fail, and no `__init__.py` depends on it."""
-    module = extension.file_name.split(".")[0]
-    wary = False
+    if linkage not in _wary_imports:
+        _wary_imports[linkage] = _find_wary_imports(linkage)
+    return _module(extension) in _wary_imports[linkage]
+
+
+def _module(extension: Image) -> str:
+    return extension.file_name.split(".")[0]
+
+
+def _find_wary_imports(linkage: Linkage) -> set[str]:
+    # Parsing is slow, so only the files that name an extension in an import are parsed.
+    modules = {_module(image).encode() for image in linkage.own if image.is_extension}
+    guarded: set[str] = set()
+    outright: set[str] = set()
     for member, source in linkage.wheel.python_sources():
-        if module.encode() not in source:
+        is_init = posixpath.basename(member) == "__init__.py"
+        imports = b" ".join(_IMPORT.findall(source)) if is_init or b"try:" in source else b""
+        if modules.isdisjoint(re.findall(rb"\w+", imports)):
             continue
         try:
             tree = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
-        if posixpath.basename(member) == "__init__.py" and module in _imported(tree.body):
-            return False
-        guarded = (node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
-        wary = wary or any(
-            module in _imported(ast.walk(statement)) for node in guarded for statement in node.body
-        )
-    return wary
+        outright.update(_imported(tree.body if is_init else ()))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Try) and node.handlers:
+                guarded.update(_imported(n for each in node.body for n in ast.walk(each)))
+    return guarded - outright
 
 
 def _imported(nodes: Iterable[ast.AST]) -> Iterator[str]:

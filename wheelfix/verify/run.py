@@ -11,7 +11,16 @@ from wheelfix.findings import Finding, Report, Result, check_ignore_rules, error
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.inputs import Inputs, expand_wheels
 from wheelfix.text import parse_size, quote
-from wheelfix.verify import binaries, coexistence, headers, libraries, plugins, protobuf, symbols
+from wheelfix.verify import (
+    binaries,
+    coexistence,
+    headers,
+    libraries,
+    namesakes,
+    plugins,
+    protobuf,
+    symbols,
+)
 from wheelfix.verify.archive import check_archive
 from wheelfix.verify.context import Context
 from wheelfix.verify.gpu import judge_gpu, with_size_advice
@@ -22,6 +31,7 @@ _CHECKS: tuple[Callable[[Context, Distribution], Iterable[Finding]], ...] = (
     binaries.check,
     libraries.check,
     symbols.check,
+    namesakes.check,
     protobuf.check,
     coexistence.check,
     plugins.check,
@@ -105,8 +115,12 @@ def _with_smoke_load(
 
 def _finish(context: Context, wheel: Distribution, result: Result) -> Result:
     ignore = context.settings(wheel).ignore
+    options = context.options
+    given = {"--exclude": options.exclude, "--host-symbol": options.host_symbols}
+    flags = [f"{flag} {quote(value)}" for flag, values in given.items() for value in values]
+    command = " ".join(["repair", quote(wheel.label), *flags])
     findings = (
-        replace(each, fix=each.fix.replace("repair WHEEL", f"repair {quote(wheel.label)}"))
+        replace(each, fix=each.fix.replace("repair WHEEL", command))
         for each in result.findings
         if not is_ignored(each, ignore)
     )

@@ -12,7 +12,7 @@ from wheelfix.linking.environment import Image
 from wheelfix.linking.linkage import Linkage
 from wheelfix.linking.loader import Load
 from wheelfix.linking.protobuf import is_protobuf_symbol, version_in_name
-from wheelfix.linking.symbols import Unbound, definers
+from wheelfix.linking.symbols import Unbound, definers, may_provide
 from wheelfix.text import describe_symbols, listing, quote
 from wheelfix.verify.context import Context
 from wheelfix.verify.libraries import repair_command
@@ -64,10 +64,13 @@ def check_linkage(linkage: Linkage) -> Iterator[Finding]:
         provider_of = _providers(linkage, image, [e.symbol for e in faulty if not e.expected_in])
         for each, load in faulty.items():
             suspect = each.expected_in or linkage.likely_mismatch(image, [each.symbol])
+            provider = provider_of.get(each.symbol)
             if suspect:
                 cause = lacking.setdefault(suspect, _Cause())
-            elif each.symbol in provider_of:
-                cause = unnamed.setdefault(provider_of[each.symbol], _Cause())
+            elif provider and (
+                not each.doubtful if isinstance(provider, str) else may_provide(provider, each)
+            ):
+                cause = unnamed.setdefault(provider, _Cause())
             elif not each.doubtful:
                 cause = nowhere.setdefault(severity_of_failure(linkage, [load]), _Cause())
             else:

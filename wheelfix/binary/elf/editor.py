@@ -41,9 +41,12 @@ def _apply(source: Path, destination: Path, change: Edit, patcher: str) -> None:
         try:
             editor(source, destination, before, change)
             _order_needed(destination, change.needed_after(before))
+            _keep_payload(source, destination)
             readback.check(source, destination, before, change)
         except WheelfixError as error:
             failures.append(f"{name}: {error.message}")
+        except (TypeError, UnicodeError):
+            failures.append(f"{name}: it cannot handle a name that is not UTF-8")
         else:
             return
     destination.unlink(missing_ok=True)
@@ -118,6 +121,16 @@ def _order_needed(path: Path, order: Sequence[str]) -> None:
         for slot, value in zip(slots, values, strict=True):
             assert dynamic is not None
             entry.pack_into(data, dynamic.offset + slot * entry.size, DT_NEEDED, value)
+
+
+def _keep_payload(source: Path, destination: Path) -> None:
+    """A self-extracting program looks for its archive at the end of its own file."""
+    with mapped_file(source) as old, mapped_file(destination) as new:
+        payload = bytes(old[ElfFile(old).described_size() :])
+        is_lost = payload.strip(b"\0") and new[-len(payload) :] != payload
+    if is_lost:
+        with destination.open("ab") as file:
+            file.write(payload)
 
 
 def _strip(source: Path, destination: Path) -> None:

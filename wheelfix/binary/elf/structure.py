@@ -117,6 +117,17 @@ class ElfFile:
         except (MalformedBinaryError, IndexError):
             return []
 
+    def described_size(self) -> int:
+        """Where the last thing that the headers speak of ends."""
+        sections = self.sections()
+        table_end = self._sections_at + len(sections) * self.layout("IIWWWWIIWW").size
+        return max(
+            table_end,
+            *(each.offset + each.file_size for each in self.segments),
+            *(each.offset + each.size for each in sections if each.type != SHT_NOBITS),
+            0,
+        )
+
     def dynamic_entries(self) -> list[tuple[int, int]]:
         """The (tag, value) pairs before `DT_NULL`."""
         dynamic = self.segment(PT_DYNAMIC)

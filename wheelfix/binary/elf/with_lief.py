@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelfix.binary import mapped_file
 from wheelfix.binary.edit import Edit
 from wheelfix.binary.elf.readback import page_size
 from wheelfix.binary.elf.reader import ElfBinary
+from wheelfix.binary.elf.structure import SHT_NOBITS, ElfFile
 from wheelfix.errors import EditError
 
 if TYPE_CHECKING:
@@ -61,6 +64,24 @@ def rewrite(
             kind = ELF.DynamicEntryRunPath if change.as_runpath else ELF.DynamicEntryRpath
             binary.add(kind(":".join(change.search_paths)))
     binary.write(destination)
+    _blank_old_strings(source, destination, before)
+
+
+def _blank_old_strings(source: Path, destination: Path, before: ElfBinary) -> None:
+    """LIEF moves a string table that grows and leaves the old one, 3% of a deflated C++ library."""
+    old = {section.name: section for section in before.sections}
+    if not {".dynstr", ".text"} <= old.keys() or not destination.stat().st_size:
+        return
+    with mapped_file(source) as data:
+        table = bytes(data[old[".dynstr"].offset : old[".dynstr"].offset + old[".dynstr"].size])
+    with destination.open("r+b") as file, mmap.mmap(file.fileno(), 0) as output:
+        new = [each for each in ElfFile(output).sections() if each.type != SHT_NOBITS]
+        shift = next((e.offset - old[".text"].offset for e in new if e.name == ".text"), 0)
+        start = old[".dynstr"].offset + shift
+        end = start + len(table)
+        in_use = any(each.offset < end and start < each.offset + each.size for each in new)
+        if new and not in_use and output[start:end] == table:
+            output[start:end] = bytes(len(table))
 
 
 def strip(source: Path, destination: Path) -> None:

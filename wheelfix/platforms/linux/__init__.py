@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from wheelfix.binary.model import Binary, Format
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.findings import Finding
 from wheelfix.platforms.base import (
+    ANY_PYTHON,
     Absence,
     Bootstrap,
     Placed,
@@ -47,7 +49,7 @@ class LinuxPlatform(Platform):
     ) -> None:
         self._wheel = name
         self._options = options
-        self.layout = posix_layout(name.python_tags)
+        self.layout = posix_layout(name.abi_tags)
         claimed = [each for tag in name.platform_tags if (each := parse_tag(tag))]
         plat = options.plat if options.plat != "auto" else None
         asked = parse_tag(plat) if plat else None
@@ -95,9 +97,11 @@ class LinuxPlatform(Platform):
             return "system"
         if self._family == "musllinux" and system.MUSL_LIBC.fullmatch(name):
             return "system"
-        if system.LIBPYTHON.fullmatch(name):
+        # A library with no SONAME is needed by the path that the linker was given.
+        file_name = posixpath.basename(name)
+        if system.LIBPYTHON.fullmatch(file_name):
             return "interpreter"
-        return "driver" if system.DRIVER.fullmatch(name) else None
+        return "driver" if system.DRIVER.fullmatch(file_name) else None
 
     def absence(self, name: str) -> Absence | None:
         for pattern, machines in ((system.DESKTOP, "desktops"), (system.RDMA, "RDMA machines")):
@@ -107,7 +111,8 @@ class LinuxPlatform(Platform):
         return None
 
     def search(self, name: str, chain: Sequence[Placed], paths: SearchPaths) -> Iterator[str]:
-        return search.candidates(name, chain, paths, self._family)
+        found = search.candidates(name, chain, paths, self._family)
+        return map(search.for_any_python, found) if f"/{ANY_PYTHON}/" in self.layout.site else found
 
     def loaded_names(self, library: Placed) -> Iterable[str]:
         # musl never looks at a SONAME.

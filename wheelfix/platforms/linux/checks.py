@@ -14,7 +14,7 @@ from wheelfix.platforms.linux.tags import TagJudge, elf, summarise
 from wheelfix.text import listing, plural
 
 # Only root can write here, and a user's machine is likely to have the same folder.
-SYSTEM_FOLDER = re.compile(
+_SYSTEM_FOLDER = re.compile(
     r"(/usr)?/lib(32|64)?(/[\w-]+-linux-\w+)?/?|/usr/local/(cuda[\d.-]*|nvidia)/.*|/opt/rocm.*"
 )
 REPAIR = "wheelfix repair WHEEL"
@@ -92,14 +92,21 @@ def check_libpython(binaries: Sequence[Shipped]) -> Iterator[Finding]:
             "error" if user.is_extension else "warning",
             user.member,
             f"{user.member} needs {name}, which a statically linked Python does not have.",
-            REPAIR,
+            REPAIR if user.binary.kind == "library" else "Link Python into the program statically.",
         )
+
+
+def is_for_the_users_library(folder: str, user: Shipped) -> bool:
+    """Whether it may be where the user installs a library that the wheel leaves to them."""
+    left = any(link.place in ("excluded", "driver") for link in user.links)
+    return left and folder.startswith(("/usr/", "/lib", "/opt/")) and "site-packages" not in folder
 
 
 def is_unsafe(entry: str, user: Shipped) -> bool:
     """Whether a search path leads out of the environment, to a folder that is not the system's."""
     folder = posixpath.normpath(search.expand(entry, user))
-    return not is_within(folder, PREFIX) and not SYSTEM_FOLDER.fullmatch(folder)
+    is_systems = _SYSTEM_FOLDER.fullmatch(folder) or is_for_the_users_library(folder, user)
+    return not is_within(folder, PREFIX) and not is_systems
 
 
 def check_search_paths(binaries: Sequence[Shipped]) -> Iterator[Finding]:

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from wheelfix.binary.edit import Edit, Load
 from wheelfix.errors import WheelfixError
-from wheelfix.platforms.base import PREFIX, Link, Shipped, is_within
+from wheelfix.platforms.base import ANY_PYTHON, PREFIX, Link, Shipped, is_within
 from wheelfix.platforms.linux import search
-from wheelfix.platforms.linux.checks import SYSTEM_FOLDER
+from wheelfix.platforms.linux.checks import is_for_the_users_library
+
+_PYTHON_MINORS = (*map(str, range(8, 19)), *(f"{minor}t" for minor in range(13, 19)))
 
 
 def plan_edit(binary: Shipped, *, android: bool, strip: bool) -> Edit:
@@ -22,7 +24,7 @@ def plan_edit(binary: Shipped, *, android: bool, strip: bool) -> Edit:
     first = tuple(Load(_new_name(link)) for link in links if link.first)
     already_first = binary.binary.needed_names[: len(first)] == tuple(each.name for each in first)
     keeps_libpython = android or binary.binary.kind == "executable"
-    new_folders = [_relative(folder, binary) for folder in _folders_to_reach(binary)]
+    new_folders = [e for folder in _folders_to_reach(binary) for e in _relative(folder, binary)]
     paths = tuple(dict.fromkeys([*_kept_paths(binary), *new_folders]))
     # RPATH beats LD_LIBRARY_PATH and reaches the dependencies' dependencies. RUNPATH does neither,
     # so it stays only where no path is added.
@@ -50,33 +52,40 @@ def _is_strippable(section: str) -> bool:
 
 
 def _new_name(link: Link) -> str:
-    return link.target.file_name if link.target and not link.reachable else link.name
+    if link.target and not link.reachable:
+        return link.target.file_name
+    return posixpath.basename(link.name) if link.place in ("driver", "declared") else link.name
 
 
 def _folders_to_reach(binary: Shipped) -> Iterator[str]:
     for link in binary.links:
         if link.target and not link.reachable:
             yield link.target.folder
-        elif link.expected_folder:
-            yield link.expected_folder
+        yield from link.expected_folders
+    if any(symbol.name == "dlopen" for symbol in binary.binary.imports):
+        yield from binary.plugin_folders
 
 
-def _relative(folder: str, binary: Shipped) -> str:
+def _relative(folder: str, binary: Shipped) -> list[str]:
     path = posixpath.relpath(folder, binary.folder)
     if ":" in path or "$" in path:
         raise WheelfixError(
             f"{binary.member} has to search {path}, and a search path cannot hold ':' or '$'.",
             "Rename that folder.",
         )
-    return "$ORIGIN" if path == "." else f"$ORIGIN/{path}"
+    entry = "$ORIGIN" if path == "." else f"$ORIGIN/{path}"
+    site = f"/{ANY_PYTHON}/site-packages"
+    if site not in entry:
+        return [entry]
+    # From outside site-packages, the way in depends on a version that the tags leave open.
+    return [entry.replace(site, f"/python3.{each}/site-packages") for each in _PYTHON_MINORS]
 
 
 def _kept_paths(binary: Shipped) -> Iterator[str]:
     """A copy keeps none. The wheel's own files keep what can lead somewhere once installed."""
     if binary.source is not None:
         return
-    left_to_the_user = any(link.place in ("excluded", "driver") for link in binary.links)
     for entry in binary.binary.search_paths:
         folder = posixpath.normpath(search.expand(entry, binary))
-        if is_within(folder, PREFIX) or (left_to_the_user and SYSTEM_FOLDER.fullmatch(folder)):
+        if is_within(folder, PREFIX) or is_for_the_users_library(folder, binary):
             yield entry

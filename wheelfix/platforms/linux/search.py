@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wheelfix.binary.elf.reader import ElfBinary
-from wheelfix.platforms.base import PREFIX, Placed, SearchPaths
+from wheelfix.platforms.base import ANY_PYTHON, PREFIX, Placed, SearchPaths
 from wheelfix.platforms.linux.policy import Family
 
 ORIGIN = re.compile(r"\$(ORIGIN\b|\{ORIGIN\})")
@@ -20,6 +20,13 @@ _MULTIARCH = {"i686": "i386", "armv7l": "arm", "ppc64le": "powerpc64le", "ppc64"
 
 def expand(entry: str, user: Placed) -> str:
     return ORIGIN.sub(lambda _: user.folder, entry) or "."
+
+
+def for_any_python(path: str) -> str:
+    """A wheel for many versions of Python may name the site folder of each."""
+    if not path.startswith(PREFIX):
+        return path
+    return re.sub(r"/python3\.\d+t?/site-packages", f"/{ANY_PYTHON}/site-packages", path)
 
 
 def has_runpath(user: Placed) -> bool:

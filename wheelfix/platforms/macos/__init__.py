@@ -49,7 +49,7 @@ class MacosPlatform(Platform):
     ) -> None:
         self._wheel = name
         self._options = options
-        self.layout = posix_layout(name.python_tags)
+        self.layout = posix_layout(name.abi_tags)
         self._asked = _asked_tag(options.plat)
         claimed = [self._asked] if self._asked else map(tags.parse_tag, name.platform_tags)
         built_for = {binary.architecture for binary in binaries}

@@ -99,10 +99,10 @@ class Relinker:
         return f"{RPATH}/{tail}", target.path.removesuffix(f"/{tail}")
 
     def _spell_absent(self, link: Link) -> tuple[str, str | None]:
-        if link.expected_folder:
+        if link.expected_folders:
             leaf = posixpath.basename(link.name)
             name = link.name if link.name.startswith("@") else f"{RPATH}/{leaf}"
-            return name, link.expected_folder if name.startswith(RPATH) else None
+            return name, link.expected_folders[-1] if name.startswith(RPATH) else None
         path = system.behind_rpath(link.name, self.wheel_rpaths) if link.place == "system" else None
         if path and posixpath.dirname(path) not in self.binary.binary.search_paths:
             return path, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ __all__ = ["Provenance", "describe_vendored"]
 
 # The nearest manager first: pip installs into conda's prefixes, and both into the system's.
 _MANAGERS = (python, conda, dpkg, apk, rpm)
+_WORTH_A_POINTER = 4096
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ def describe_vendored(
     sources = {member: vendored[member].resolve() for member in sorted(vendored)}
     owners = find_owners(sources.values())
     licences = {package: _licence_files(package) for package in dict.fromkeys(owners.values())}
-    files = {
-        f"{dist_info}/licenses/vendored/{path}": text
-        for texts in licences.values()
-        for path, text in texts.items()
-    }
+    texts = {path: text for each in licences.values() for path, text in each.items()}
+    files = {f"{dist_info}/licenses/vendored/{path}": text for path, text in _each_once(texts)}
     components, gaps = [], []
     for member, source in sources.items():
         if package := owners.get(source):
@@ -90,6 +88,14 @@ def _licence_files(package: Package) -> dict[str, bytes]:
         if text := read_or_empty(path):
             texts[f"common-licenses/{_portable(path.name)}"] = text
     return texts
+
+
+def _each_once(texts: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    """The packages of one source often share a long text. A repeat points to the first copy."""
+    first: dict[bytes, str] = {}
+    for path, text in sorted(texts.items()):
+        is_repeat = first.setdefault(text, path) != path and len(text) > _WORTH_A_POINTER
+        yield path, f"The text is in ../{first[text]}\n".encode() if is_repeat else text
 
 
 def _portable(file_name: str) -> str:

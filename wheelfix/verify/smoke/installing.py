@@ -11,7 +11,7 @@ from wheelfix.cpus import usable_cpus
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.installed import InstalledFiles
 from wheelfix.linking.linkage import Linkage
-from wheelfix.linking.preloading import shares_globally
+from wheelfix.linking.preloading import uses_global_scope
 from wheelfix.verify.context import Context
 from wheelfix.verify.smoke.environment import Environment, link_or_copy
 from wheelfix.verify.smoke.interpreters import CannotRunError, Interpreter
@@ -74,5 +74,7 @@ def _natives(linkage: Linkage, environment: Environment) -> Iterator[Native]:
                 for _, dependency in linkage.dependencies(image)
                 if dependency.status == "preloaded"
             ),
-            has_global_scope=functools.partial(shares_globally, linkage.environment, image, None),
+            has_global_scope=functools.partial(
+                uses_global_scope, linkage.environment, linkage.wheel
+            ),
         )
