@@ -87,6 +87,15 @@ def test_a_library_that_python_code_loads_first(env, tmp_path):
     assert "Python code, which loads it first" in details(report)
 
 
+def test_a_stranger_with_a_library_of_the_same_name_is_no_excuse(env, tmp_path):
+    runtime = registry.runtime(tmp_path)
+    env.install("stranger", package("stranger", runtime, code=""))
+    code = "import ctypes; ctypes.CDLL('libruntime.so')\nfrom ._core import call"
+    env.install("plug", package("plug", registry.counter(tmp_path, runtime), code=code))
+    assert "libruntime.so: cannot open" in env.run("import plug").stderr
+    the_fault(env.doctor("plug"), "missing-library")
+
+
 def test_a_required_package_is_not_installed(env, tmp_path):
     cublas = library(tmp_path / "libcublas.so.12", "int cublasCreate(void) { return 0; }")
     module = extension(tmp_path, "_core", "int cublasCreate(void);", "cublasCreate()", cublas)

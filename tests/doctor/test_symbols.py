@@ -71,6 +71,16 @@ def test_an_old_copy_shadows_the_one_that_fits(tmp_path, through):
     assert start(program, workaround(fault, env)).returncode == 7
 
 
+def test_the_copy_that_fits_is_only_in_lib_path(tmp_path):
+    old, new = (library(tmp_path / k / "libx.so.1", v) for k, v in (("old", OLD), ("new", NEW)))
+    program, env = compile_to(tmp_path / "app", MAIN, new), {"LD_LIBRARY_PATH": old.parent}
+    assert "undefined symbol: added" in start(program, env).stderr
+    fault = the_fault(doctor(program, "--lib-path", new.parent, env=env), "undefined-symbol")
+    assert f"{new} fits, but the loader does not pick it" in fault["message"]
+    assert start(program, workaround(fault, env)).returncode == 7
+    assert start(compile_to(program, MAIN, *link_flags(fault))).returncode == 7
+
+
 def test_glibcxx_not_found(tmp_path):
     source = "#include <string>\nint main(int n, char **w) { return std::string(*w).empty() + 7; }"
     program = compile_to(tmp_path / "app", source, compiler="g++")

@@ -76,7 +76,7 @@ def _severity(case: Case, gap: _Gap) -> Severity:
         # Whatever loads a library that the package's code never names has loaded the rest.
         code = case.subject.distribution.loader_code.values()
         if not extensions and not any(mentions(c, e.root) for c in code for e in gap.loads):
-            return "note"
+            return "note" if case.subject.kind == "environment" else "warning"
         # An extension that does find it has usually been imported before.
         if any(library in load.chains for load in case.whole.working_imports):
             return "warning"
@@ -147,6 +147,8 @@ def _obtain(case: Case, gap: _Gap) -> str:
     name = base_name(gap.name)
     if case.system.supplier(gap.name) == "driver":
         return f"Install the graphics driver, or the system package, that has {name}."
+    if source := case.system.source_of(name):
+        return f"Install {source}."
     provider = gap.dependency.provider or known_provider(name)
     if provider and (provider.folder or gap.dependency.provider):
         return f"pip install {quote(provider.package_for([name]))}"

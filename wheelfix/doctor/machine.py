@@ -20,6 +20,7 @@ from wheelfix.linking.environment import Environment, HostFiles, Image
 from wheelfix.linking.loader import Dependency, Loader
 from wheelfix.linking.preloading import is_preloaded
 from wheelfix.linking.symbols import defines
+from wheelfix.platforms.base import Supplier
 
 
 class MachineEnvironment(Environment):
@@ -151,7 +152,7 @@ class MachineLoader(Loader):
             ahead = None if winner.owner else self._loaded_ahead(needed.name, chain[0], winner)
             return Dependency(needed, "preloaded" if ahead else "found", ahead or winner)
         supplier = self.platform.supplier(needed.name)
-        if supplier and self._is_taken_on_trust(supplier):
+        if supplier and self._is_taken_on_trust(supplier, chain[0]):
             return Dependency(needed, supplier)
         elsewhere = self.resolve_elsewhere(needed, chain)
         if elsewhere.status == "preloaded":
@@ -186,11 +187,13 @@ class MachineLoader(Loader):
             or user.owner.imports(each.owner)
         ]
 
-    def _is_taken_on_trust(self, supplier: str) -> bool:
-        if not self.system.is_here or (supplier == "interpreter" and not self.interpreter):
+    def _is_taken_on_trust(self, supplier: Supplier, root: Image) -> bool:
+        if not self.system.is_here:
             return True
-        # Only Linux keeps its own libraries as plain files that the search leads to.
-        return supplier != "driver" and not self.system.ambient
+        is_searchable = self.system.reads_system_libraries
+        if supplier == "interpreter":
+            return self.is_in_python(root) and not (is_searchable and self.interpreter)
+        return supplier == "system" and not is_searchable
 
     def _best_cure(self, name: str, chain: Sequence[Image]) -> Image | None:
         user = chain[-1]

@@ -131,6 +131,8 @@ def _result(subject: Subject, context: MachineContext, conflicts: Conflicts, gpu
     details = [] if wheel.natives or wheel.malformed else [_NO_BINARIES]
     if not cases and context.python_kind and not is_loose(wheel):
         findings += fitness.foreign_package(subject, context.python_kind)
+    if not cases and is_loose(wheel) and not findings:
+        unchecked.append("its links: it holds nothing that a loader maps")
     for case in cases:
         faults = Faults(case)
         findings += [*fitness.check(case), *libraries.check(case), *faults.findings()]

@@ -17,6 +17,7 @@ from wheelfix.linking.protobuf import is_protobuf_library, is_protobuf_symbol
 from wheelfix.linking.symbols import Unbound, definers, defines
 from wheelfix.text import describe_symbols, listing
 
+_VARIABLE = re.compile(r"[A-Z_]*PATH")
 _COMPILER_RUNTIME = re.compile(r"lib(std)?c\+\+|lib(gcc_s|gomp|gfortran|atomic)\b|msvcp|vcruntime")
 
 
@@ -212,7 +213,7 @@ def _prefer(
         now = system.search_first(fit.folder, in_python=in_python)
     else:
         now = system.load_first(fit.path, in_python=in_python)
-    if won and won.reason.endswith("PATH") and won.reason.isupper():
+    if won and lost and _VARIABLE.fullmatch(won.reason):
         return f"For now, {now}. To mend it, take {winner.folder} out of {won.reason}."
     return f"For now, {now}. To mend it, {system.link_to(fit)}."
 

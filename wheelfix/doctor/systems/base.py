@@ -40,6 +40,8 @@ class Route(NamedTuple):
 class System(Platform, Protocol):
     is_here: bool
     """This machine can run such binaries. Otherwise the system's libraries are taken on trust."""
+    reads_system_libraries: bool = False
+    """They are plain files that the search leads to, and no API sets or shared cache."""
     stops_at_damage: bool
     """A file of the right name that is no library ends the search."""
     keep_flag: str
@@ -64,6 +66,10 @@ class System(Platform, Protocol):
     def likely_definers(self, symbol: str) -> Sequence[str]:
         """The system libraries that a symbol's name suggests."""
         return ()
+
+    def source_of(self, name: str) -> str | None:
+        """What a user installs to get a well-known library."""
+        return None
 
     def search_first(self, folder: str, *, in_python: bool) -> str:
         """An instruction that makes the loader search a folder."""

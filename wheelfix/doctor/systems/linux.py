@@ -38,6 +38,7 @@ _REFUSES_EXECUTABLE_STACKS = b"glibc.rtld.execstack"
 
 
 class LinuxSystem(LinuxPlatform, System):
+    reads_system_libraries = True
     stops_at_damage = True
     keep_flag = "after `-Wl,--no-as-needed`"
 

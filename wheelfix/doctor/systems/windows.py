@@ -48,15 +48,16 @@ class WindowsSystem(WindowsPlatform, System):
         name = base_name(lookup.name).lower()
         name += "" if "." in name else ".dll"
         is_pythons = self.supplier(name) == "interpreter" and not system.is_redistributable(name)
-        if is_pythons or super().supplier(name) == "system":
+        if (is_pythons and lookup.in_python) or super().supplier(name) == "system":
             return
         for route in self._python_folders(lookup) if lookup.in_python else self._folders(lookup):
             yield route._replace(path=self._listing(route.path).get(name, f"{route.path}/{name}"))
 
     def _python_folders(self, lookup: Lookup) -> Iterator[Route]:
         """From 3.8 on, Python searches neither PATH nor the working folder."""
-        added = list(search.installed_folders(lookup.chain, lookup.registered))
-        own = [each for each in lookup.chain if each.folder in added]
+        folders = list(search.installed_folders(lookup.chain, lookup.registered))
+        own = [each for each in lookup.chain if each.folder in folders]
+        added = [folder for folder in folders if all(folder != each.folder for each in own)]
         yield from (Route(each.folder, f"the folder of {each.file_name}", True) for each in own)
         if python := lookup.interpreter:
             yield Route(python.folder, "Python's folder", is_fixed=True)
@@ -83,6 +84,10 @@ class WindowsSystem(WindowsPlatform, System):
         for finding in checks.check_runtime_age(binaries):
             fix = "Install Microsoft's latest Visual C++ Redistributable, and remove older copies."
             yield Finding(finding.code, finding.severity, finding.file, finding.message, fix)
+
+    def source_of(self, name: str) -> str | None:
+        is_microsofts = system.is_redistributable(name.lower())
+        return "Microsoft's Visual C++ Redistributable" if is_microsofts else None
 
     def search_first(self, folder: str, *, in_python: bool) -> str:
         native = str(Path(folder))
