@@ -145,4 +145,4 @@ def test_without_libclang_the_report_says_so(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "clang", None)
     (result,) = verify_wheels([wheel], VerifyOptions(smoke=False)).results
     assert result.findings == ()
-    assert any("skipped" in text and "wheelfix[headers]" in text for text in result.unchecked)
+    assert any("skipped" in text and "pip install libclang" in text for text in result.unchecked)

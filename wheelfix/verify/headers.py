@@ -122,7 +122,7 @@ def _parse(
     import subprocess
 
     if find_spec("clang") is None:
-        unchecked.append(f"{_WHAT}: skipped, as that needs libclang; install wheelfix[headers]")
+        unchecked.append(f"{_WHAT}: skipped, as that needs libclang; pip install libclang")
         return None
     request = json.dumps({"target": target, "roots": roots, "files": files}).encode()
     command = [sys.executable, str(Path(__file__).with_name("header_parser.py"))]

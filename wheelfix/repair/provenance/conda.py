@@ -78,7 +78,7 @@ def _package(record: dict[str, Any], texts: list[Path]) -> Package:
     url = purl(
         "conda", "", name, version, build=build, subdir=subdir, channel=_name(channel, subdir)
     )
-    return Package(name, version, url, licence, tuple(texts))
+    return Package(name, version, str(record.get("purl") or url), licence, tuple(texts))
 
 
 def _name(channel: str, subdir: str) -> str:
