@@ -170,6 +170,10 @@ def test_vendored_protobuf(wheels, tmp_path):
     (wheel,), _ = build(tmp_path / "dist", RECIPES / "runtime", "--protobuf", "vendor")
     (vendored,) = [name for name in members(wheel) if "libprotobuf" in name]
     assert re.search(r"\.libs/libprotobuf-[0-9a-f]+\.so", vendored)
+    (licence,) = [
+        text for name, text in members(wheel).items() if "licenses/vendored/proto" in name
+    ]
+    assert b"Copyright 2008 Google" in licence
     assert problems(verify(wheel, wheels[0])) == []
     python = install(tmp_path / "user", wheel, wheels[0])
     (runtime,) = python.parents[1].glob("lib/*/site-packages/demo_runtime/libdemo_runtime.so")

@@ -6,6 +6,8 @@ libstdc++ than manylinux_2_28 allows. 3.21 is the last release without abseil.
 
 from __future__ import annotations
 
+import itertools
+import json
 import os
 import re
 import shlex
@@ -138,6 +140,8 @@ class Protobuf:
             log.run(step, [cmake, "-S", _PROJECT, "-B", work, *settings], env)
             log.run(step, [cmake, "--build", work, *release, "--parallel", str(jobs)], env)
             log.run(step, [cmake, "--install", work, *release, "--prefix", folder], env)
+        for mode in self.modes:
+            _describe(folder / mode, work / "src")
         cache.remove(work)
 
     def _unpack(self, archive: Path, into: Path) -> None:
@@ -165,3 +169,14 @@ class Protobuf:
         ]
         defines = "\n".join(f"#define {table} {table}_{name}" for table in tables)
         return _PRIVATE.format(name=name, tables=defines, is_dll=int(self.modes == ("vendor",)))
+
+
+def _describe(prefix: Path, sources: Path) -> None:
+    """Leave a record and the licence where repair looks for those of a library that it vendors."""
+    record = {"name": "protobuf", "version": VERSION, "license": SOURCES.licence}
+    record["purl"] = f"pkg:github/protocolbuffers/protobuf@v{VERSION}"
+    lines = (sources / "google/protobuf/message.cc").read_text(encoding="utf-8").splitlines()
+    notice = (line[3:] for line in itertools.takewhile(lambda line: line.startswith("//"), lines))
+    (prefix / "info" / "licenses").mkdir(parents=True)
+    (prefix / "info" / "index.json").write_text(json.dumps(record), encoding="ascii")
+    (prefix / "info" / "licenses" / "LICENSE").write_bytes("\n".join([*notice, ""]).encode())
