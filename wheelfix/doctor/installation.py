@@ -27,6 +27,11 @@ _PROBE = (
     " sys.implementation.cache_tag, [each for each in sys.path if each]]))"
 )
 _PROBE_SECONDS = 60
+# A line of RECORD for a library, GPU code, or a program, whose name is free if it has no suffix.
+_MAY_BE_NATIVE = re.compile(
+    r'(?im)\.(so[\d.]*|dylib|dll|pyd|exe|bin|cubin|fatbin|ptx)"?,'
+    r"|^(?![^/,]*\.dist-info/)([^,\n]*/)?[^./,\n]+(\.\d+)*,"
+)
 
 
 class _Installed(importlib.metadata.PathDistribution):
@@ -48,6 +53,11 @@ class _Installed(importlib.metadata.PathDistribution):
             rows = ((path.relative_to(self._site).as_posix(), "", "") for path in paths)
             csv.writer(record, lineterminator="\n").writerows(rows)
         return record.getvalue()
+
+    @property
+    def files(self) -> list[importlib.metadata.PackagePath] | None:
+        """None for a pure package. Visiting the files of those would take most of the time."""
+        return super().files if _MAY_BE_NATIVE.search(self.read_text("RECORD") or "") else None
 
 
 @dataclass(eq=False)
