@@ -61,8 +61,16 @@ def mentions(code: str, library: Image) -> bool:
 
 def loads_by_name(distribution: Distribution, library: Image) -> bool:
     """Whether its code loads a library itself: by naming it, or by listing a folder."""
+    owner = library.owner
+    is_related = (
+        owner is None
+        or owner is distribution
+        or owner.name.key in distribution.required_keys(extras=True)
+    )
+    packages = owner.top_level if owner else ()
     return any(
         _LOADS.search(code)
+        and (is_related or any(package in code for package in packages))
         and (
             mentions(code, library) or (_LISTS_FILES.search(code) and _lists(member, code, library))
         )

@@ -1,0 +1,59 @@
+"""How the time grows when a wheel has ten times the files, the binaries or the bytes.
+
+python benchmarks/scaling.py
+"""
+
+import random
+import resource
+import tempfile
+from pathlib import Path
+
+import cases
+
+from tests.support.cli import wheelfix
+from tests.support.wheels import make_wheel
+
+
+def many_files(scale, _):
+    return {f"demo/p{n // 100}/m{n}.py": f"VALUE = {n}\n" * 20 for n in range(10_000 * scale)}
+
+
+def many_binaries(scale, extension):
+    return {f"demo/p{n}/{extension.name}": extension for n in range(100 * scale)}
+
+
+def many_bytes(scale, _):
+    half_random = bytes(random.Random(0).choices(range(16), k=2**20))
+    return {"demo/data.bin": half_random * 50 * scale}
+
+
+def cpu_seconds(*arguments):
+    def so_far():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = so_far()
+    wheelfix(*arguments, status=None)
+    return so_far() - before
+
+
+def main():
+    print("| Ten times the | repair | verify --no-smoke |\n|---|---|---|")
+    for name, files in (("files", many_files), ("binaries", many_binaries), ("bytes", many_bytes)):
+        with tempfile.TemporaryDirectory() as scratch:
+            extension = cases.extension_on(["libyaml"], Path(scratch))
+            times = []
+            for scale in (1, 10):
+                content = {f"demo/{extension.name}": extension, **files(scale, extension)}
+                tag = f"{cases.PYTHON_TAG}-{cases.PYTHON_TAG}-linux_x86_64"
+                wheel = make_wheel(scratch, "demo", content, tag)
+                repair = cpu_seconds("repair", wheel, "-w", Path(scratch, "out"))
+                times.append((repair, cpu_seconds("verify", "--no-smoke", wheel)))
+            cells = [
+                f"{a:.1f} s to {b:.1f} s: {b / a:.1f} times" for a, b in zip(*times, strict=True)
+            ]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
