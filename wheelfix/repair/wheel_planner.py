@@ -104,8 +104,6 @@ class WheelPlanner:
         if isinstance(source, str) and source != binary.member:
             self.plan.files[source] = scripts.launcher(binary.member)
             self.plan.mends.append(f"{source} moves to {binary.member}, behind a launcher")
-        if binary.copy_of:
-            self.plan.mends.append(f"{binary.member} is a copy of {binary.copy_of.file_name}")
 
     def _explain(self, binary: Shipped, link: Link, loader: MendingLoader) -> None:
         if link.first:
@@ -152,6 +150,11 @@ class WheelPlanner:
         plan.copies.update(platform.copies(plan.binaries))
         members = {*files.members, *plan.steps, *plan.copies}
         plan.files.update(platform.extra_files(plan.binaries, members, files.read))
+        plan.mends += [
+            f"{each.member} was a copy of {each.copy_of.file_name}, and now leads to it"
+            for each in plan.binaries
+            if each.copy_of and each.member in plan.files
+        ]
         bootstrap = platform.bootstrap(plan.binaries)
         if bootstrap.users:
             from wheelfix.repair.bootstrap import plan_bootstrap
