@@ -122,6 +122,7 @@ def test_a_cycle_is_named(tmp_path):
         ('plat = "ubuntu"', "Unknown platform"),
         ('environment = { "A=B" = "" }', "no variable's name"),
         ("links = [", "cannot be read"),
+        ("strip =\xa0true", r"Correct this line: 'strip =\xa0true'"),
     ],
 )
 def test_a_bad_recipe_is_refused_with_its_cure(tmp_path, text, words):

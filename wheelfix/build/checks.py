@@ -57,7 +57,7 @@ def check_targets(recipe: Recipe, contents: Contents) -> None:
     asked = format_targets(recipe.targets)
     if recipe.has_cuda and not contents.gpu_code:
         raise WheelfixError(
-            f"{recipe.name} ignored --sm {asked}: it has .cu files, and its wheel no GPU code.",
+            f"{recipe.name} ignored --sm {asked}: its wheel has no GPU code.",
             "Switch CUDA on with the recipe's `config-settings` or `environment`. "
             "If the wheel is meant to have none, set cuda = false in the recipe.",
         )

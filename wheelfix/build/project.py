@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import configparser
 import os
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -111,9 +112,16 @@ def _source_folder(folder: Path, written: object) -> Path:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8.", "Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        # Escaped, as the cause may be invisible: a no-break space, for one.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1][:200] if at else ""
+        fix = f"Correct this line: {line!a}" if line else ""
+        raise InputError(f"{file} cannot be read: {error}.", fix) from error
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{file} cannot be read: {error}.") from error
 

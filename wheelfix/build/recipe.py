@@ -56,10 +56,8 @@ def make_recipe(project: Project, destination: Destination, options: BuildOption
     values = {**written, **given}
     has_cuda = values.get("cuda")
     if has_cuda is None:
-        has_cuda = "sm" in written or staging.has_files(project.source, ".cu")
+        has_cuda = staging.has_files(project.source, ".cu")
     targets = resolve_targets(values["sm"]) if "sm" in values else ()
-    if values.get("cuda") is False:
-        targets = ()
     if reason := destination.why_no_cuda:
         if "sm" in given:
             raise InputError(f"--sm cannot be met: {reason}.", destination.cuda_remedy)
@@ -75,12 +73,13 @@ def make_recipe(project: Project, destination: Destination, options: BuildOption
         plat=plat,
         links=tuple(parse_requirement(text, project) for text in values.get("links", ())),
         has_cuda=has_cuda,
-        targets=targets,
+        # Without kernels of its own, a wheel may still vendor some, which repair and verify judge.
+        targets=() if values.get("cuda") is False else targets,
         protobuf=_protobuf_mode(values.get("protobuf")),
         toolchain=tuple(values.get("toolchain", ())),
         config_settings=_config_settings(values.get("config-settings", {}), options),
         environment=_environment(values.get("environment", {}), project),
-        repair=_repair_options(project, values, plat, targets if has_cuda else ()),
+        repair=_repair_options(project, values, plat, targets),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,6 @@ from wheelfix.build.project import Project, find_projects
 from wheelfix.build.recipe import Recipe, make_recipe
 from wheelfix.build.toolchain import Toolchain, is_offline, refuse_to_fetch
 from wheelfix.cpus import usable_cpus
-from wheelfix.cuda.targets import format_targets
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.findings import Report, Result
 from wheelfix.linking.inputs import expand_wheels
@@ -70,28 +70,33 @@ def build_wheels(paths: Sequence[str | Path], options: BuildOptions) -> Built:
 
 def _plan(projects: Sequence[Project], destination: Destination, options: BuildOptions) -> _Plan:
     named = [str(each) for each in options.with_ if not _names_a_distribution(each)]
-    files = [Path(each) for each in expand_wheels([n for n in named if not os.path.isdir(n)])]
-    if absent := next((file for file in files if not file.is_file()), None):
-        raise InputError(f"{absent} does not exist.", "Correct --with.")
-    files += [
-        file for folder in filter(os.path.isdir, named) for file in Path(folder).glob("*.whl")
-    ]
-    supplied = links.fitting_wheels(files, destination)
+    supplied = links.fitting_wheels(
+        [file for each in named for file in _wheels_at(each)], destination
+    )
     projects = links.with_linked_recipes(projects, destination, supplied)
     recipes = links.in_order([make_recipe(project, destination, options) for project in projects])
     for recipe in recipes:
         supplied.pop(recipe.key, None)
         _refuse_to_cross_build(recipe)
-    if any(each.targets for each in recipes) and not any(each.has_cuda for each in recipes):
-        log.warning(
-            "No project has .cu files, so no CUDA toolkit is set up. cuda = true sets it up."
-        )
+    if options.sm and not any(each.has_cuda for each in recipes):
+        log.warning("No CUDA toolkit is set up: no project has .cu files or says cuda = true.")
     return _Plan(destination, [Toolchain(recipe) for recipe in recipes], supplied)
 
 
 def _names_a_distribution(argument: str | Path) -> bool:
     text = str(argument)
-    return not (os.path.isdir(text) or text.endswith(".whl") or "*" in text)
+    return bool(re.fullmatch(r"[\w.-]+", text)) and not (
+        os.path.isdir(text) or text.endswith(".whl")
+    )
+
+
+def _wheels_at(argument: str) -> list[Path]:
+    if os.path.isdir(argument):
+        return list(Path(argument).glob("*.whl"))
+    files = [Path(each) for each in expand_wheels([argument])]
+    if not files[0].is_file():
+        raise InputError(f"{argument} does not exist.", "Correct --with.")
+    return files
 
 
 def _refuse_to_cross_build(recipe: Recipe) -> None:
@@ -160,7 +165,6 @@ def _build_one(
             wheel_dir=scratch / "repaired",
             lib_path=[*recipe.repair.lib_path, *toolchain.library_folders()],
             with_=[*installed, *(file for other, file in at_hand.items() if other != key)],
-            sm=format_targets(recipe.targets) or None if contents.gpu_code else None,
             jobs=options.jobs,
         )
         # Under the lock: libraries to be vendored may lie in the workspace.
@@ -179,14 +183,14 @@ def _deliver(report: Report, out_dir: Path) -> Iterable[tuple[Result, bool]]:
             passed = False
             log.warning("%s is held back: it requires %s, which failed", wheel.name, min(wanted))
         if passed:
-            _warn_of_older_builds(wheel, out_dir)
+            _mention_older_builds(wheel, out_dir)
         else:
             failed.add(WheelName.parse(wheel.name).key)
         folder = out_dir if passed else cache.root() / "rejected"
         yield _moved(result, folder / wheel.name), passed
 
 
-def _warn_of_older_builds(wheel: Path, out_dir: Path) -> None:
+def _mention_older_builds(wheel: Path, out_dir: Path) -> None:
     """`pip install dist/*.whl` fails on two wheels of one distribution."""
     name = WheelName.parse(wheel.name)
     for other in sorted(out_dir.glob(f"{name.distribution}-*.whl")):
