@@ -32,6 +32,8 @@ def test_each_architecture_has_a_list_of_lower_case_names(architecture):
         ("pp310-pypy310_pp73-win_amd64", "libpypy3.10-c.dll", "interpreter"),
         ("py3-none-win_amd64", "vcruntime140.dll", None),
         ("py3-none-win_amd64", "combase.dll", "system"),
+        ("py3-none-win_amd64", "api-client.dll", None),
+        ("py3-none-win_amd64", "ext-core.dll", None),
         ("py3-none-win_amd64", "ext-ms-win-ntuser-window-l1-1-0.dll", "system"),
         ("py3-none-win_amd64", "nvcuda.dll", "driver"),
     ],

@@ -7,9 +7,9 @@ the file that the load starts from.
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from wheelfix.platforms.base import Bootstrap, Layout, Link, Shipped
+from wheelfix.platforms.base import Bootstrap, Layout, Link, Placed, Shipped
 from wheelfix.progress import log
 from wheelfix.wheel.layout import locate
 
@@ -31,22 +31,30 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
     preloads: list[str] = []
     by_path = {each.path: each for each in binaries}
     linked = {link.target.path for each in binaries for link in each.links if link.target}
-    for root in binaries:
-        if _runs_before_python(root) or (root.path in linked and not root.is_extension):
-            continue
+    program_folders: dict[str, set[str]] = {}
+    for program in filter(_runs_before_python, binaries):
+        for library in _libraries(program, by_path):
+            program_folders.setdefault(library.path, set()).add(program.folder)
+    for root in _loaded_by_python(by_path, linked):
         wanted = len(folders) + len(preloads)
-        if root.source is not None:
+        if root.source is not None and root.path not in linked:
             folders.append(root.folder)  # It was included to be loaded by name.
+        programs = set() if root.is_extension else program_folders.get(root.path, set())
+        eager = _eager(root, by_path)
         for user, link in _closure(root, by_path):
-            if link.target is None or (link.place == "inside" and link.reachable):
-                continue
-            is_sibling = link.place == "sibling"
-            if is_sibling or link.target.folder != root.folder:
-                folders += [each.folder for each in (*link.brings, link.target)]
-            # A delay import is loaded by a plain LoadLibrary, which ignores the added folders.
-            # A sibling's folder may be one that wheels share, so only the file tells where it is.
-            if is_sibling or is_delayed(user, link):
-                preloads.append(link.target.path)
+            target, is_sibling = link.target, link.place == "sibling"
+            if target is None or (root.folder in programs and not is_sibling):
+                continue  # All that a program loads gets a copy beside it.
+            # What is within a program's reach need not be within Python's.
+            is_reached = link.place == "inside" and link.reachable and not programs
+            if is_sibling or (target.folder != root.folder and not is_reached):
+                folders += [each.folder for each in (*link.brings, target)]
+            # A delay import is loaded by a plain LoadLibrary, which ignores the added folders and
+            # the root's. A sibling's folder may be shared, so only the file tells where it is.
+            if is_sibling or (is_delayed(user, link) and target.path not in eager):
+                preloads += [target.path] if target.binary.kind == "library" else []
+                behind = _libraries(by_path[target.path], by_path) if target.path in by_path else ()
+                folders += [each.folder for each in behind if each.folder != target.folder]
         if len(folders) + len(preloads) > wanted:
             users.append(root.member)
     return Bootstrap(
@@ -54,6 +62,25 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
         tuple(dict.fromkeys(map(layout.in_site, folders))),
         tuple(dict.fromkeys(map(layout.in_site, preloads))),
     )
+
+
+def _loaded_by_python(by_path: Mapping[str, Shipped], linked: Collection[str]) -> Iterator[Shipped]:
+    """The extensions, and each DLL that no other of these brings in, as ctypes may load it."""
+    brought: set[str] = set()
+    for root in sorted(by_path.values(), key=lambda e: e.path in linked and not e.is_extension):
+        if not _runs_before_python(root) and (root.is_extension or root.path not in brought):
+            brought.update(each.path for each in _libraries(root, by_path))
+            yield root
+
+
+def _libraries(root: Shipped, by_path: Mapping[str, Shipped]) -> list[Placed]:
+    return [link.target for _, link in _closure(root, by_path) if link.target]
+
+
+def _eager(root: Shipped, by_path: Mapping[str, Shipped]) -> set[str]:
+    """The paths that are in the process as soon as `root` is."""
+    links = _closure(root, by_path, lambda user, link: not is_delayed(user, link))
+    return {root.path, *(link.target.path for _, link in links if link.target)}
 
 
 def copies(binaries: Sequence[Shipped]) -> dict[str, str]:
@@ -83,11 +110,15 @@ def _runs_before_python(binary: Shipped) -> bool:
     return is_top_package or binary.binary.kind == "executable"
 
 
-def _closure(root: Shipped, by_path: Mapping[str, Shipped]) -> Iterator[tuple[Shipped, Link]]:
+def _closure(
+    root: Shipped,
+    by_path: Mapping[str, Shipped],
+    follow: Callable[[Shipped, Link], bool] = lambda user, link: True,
+) -> Iterator[tuple[Shipped, Link]]:
     """Every link that is followed when `root` loads, with the binary that has it."""
     order, seen = [root], {root.path}
     for user in order:
-        for link in user.links:
+        for link in (link for link in user.links if follow(user, link)):
             yield user, link
             if link.target and (path := link.target.path) in by_path and path not in seen:
                 seen.add(path)

@@ -14,7 +14,8 @@ from wheelfix.wheel.name import WheelName
 
 TAGS = {"amd64": "win_amd64", "win32": "win32", "arm64": "win_arm64"}
 
-_API_SET = re.compile(r"(api|ext)-.*")
+# delvewheel takes every `api-*` for an API set, and so would leave out a project's api-client.dll.
+_API_SET = re.compile(r"(api|ext)-(ms-.*|.*-l\d+-\d+-\d+(\.dll)?)")
 _DRIVER = re.compile(
     r"(nvcuda|nvml|nvapi(64)?|nvcuvid|nvencodeapi(64)?|nvofapi(64)?|nvoptix|opencl|vulkan-1"
     r"|ze_loader)\.dll"
@@ -67,7 +68,7 @@ def supplier(name: str, architecture: str, of_interpreter: frozenset[str]) -> Su
         return "interpreter"
     if name in windows_libraries(architecture) or _API_SET.fullmatch(name):
         return "system"
-    if any(pattern.fullmatch(name) for pattern in lists.ignore_regexes):
+    if not name.startswith("api-") and any(each.fullmatch(name) for each in lists.ignore_regexes):
         return "interpreter" if "py" in name else "system"
     return "driver" if _DRIVER.fullmatch(name) else None
 
