@@ -5,7 +5,7 @@ import pytest
 from tests.support import macos
 from tests.support.cli import findings, repair, verify, wheelfix
 from tests.support.macos import FLAT, UNIVERSAL, closure, dylib, extension
-from tests.support.wheels import members, unpack
+from tests.support.wheels import make_wheel, members, unpack
 
 RUNTIME = "static int count; int *registry(void) { return &count; }"
 PLUGIN = """
@@ -75,6 +75,29 @@ def test_include_ships_a_plugin_under_its_own_name(tmp_path):
     one_copy = [package / ".dylibs/libruntime.dylib"]
     assert closure(package / ".dylibs/libplugin.dylib") == closure(package / "ext.so") == one_copy
     assert findings(verify(output), severity="error") == []
+
+
+def test_an_included_plugin_is_within_reach_of_dlopen(tmp_path):
+    plugin = dylib(tmp_path / "lib/libplugin.dylib", RUNTIME)
+    opens = ("void *dlopen(const char *, int);", '!dlopen("@rpath/libplugin.dylib", 2)')
+    wheel = macos.wheel(tmp_path, {"ext.so": extension(tmp_path, "ext", *opens)})
+    (output,) = repair(wheel, "--include", plugin, into=tmp_path / "out")
+    package = unpack(output, tmp_path / "site") / "pkg"
+    assert macos.rpaths(package / "ext.so") == ["@loader_path/.dylibs"]
+
+
+def test_a_program_outside_site_packages_loads_under_any_python(tmp_path):
+    runtime = dylib(tmp_path / "lib/libruntime.dylib", RUNTIME)
+    source = "int *registry(void); int main(void) { return *registry(); }"
+    program = macos.link(tmp_path / "tool", source, runtime, headerpad=0x800)
+    files = {"pkg/__init__.py": "", "pkg-1.0.data/data/bin/tool": program}
+    wheel = make_wheel(tmp_path, "pkg", files, "py3-none-macosx_11_0_arm64")
+    (output,) = repair(wheel, into=tmp_path / "out")
+    site = unpack(output, tmp_path / "env/lib/python3.12/site-packages")
+    programs = (site / "pkg-1.0.data/data/bin").rename(tmp_path / "env/bin")
+    assert closure(programs / "tool") == list(site.glob("pkg/.dylibs/*"))
+    assert macos.faults(output) == []
+    assert repair(output, into=tmp_path / "again")[0].read_bytes() == output.read_bytes()
 
 
 def test_copies_that_were_symbolic_links_become_one_library(tmp_path):

@@ -1,6 +1,7 @@
 """The least macOS and the architectures that a tag promises."""
 
 import pytest
+from packaging.tags import mac_platforms
 
 from tests.support import macos
 from tests.support.cli import findings, problems, repair, verify, wheelfix
@@ -53,10 +54,12 @@ def test_10_16_is_a_name_for_11(tmp_path):
     assert macos.faults(macos.wheel(tmp_path, files, tag="macosx_10_16_x86_64")) == []
 
 
-def test_a_tag_with_a_minor_version_installs_nowhere(tmp_path):
-    files = {"ext.so": extension(tmp_path, "ext", "", "1")}
-    wheel = macos.wheel(tmp_path, files, tag="macosx_11_3_arm64")
+@pytest.mark.parametrize("tag", ["macosx_11_3_arm64", "macosx_10_9_arm64"])
+def test_a_tag_that_installs_nowhere(tmp_path, tag):
+    assert tag not in mac_platforms((15, 0), "arm64")
+    wheel = macos.wheel(tmp_path, {"ext.so": extension(tmp_path, "ext", "", "1")}, tag=tag)
     assert problems(verify(wheel)) == [("wrong-tag", "error")]
+    assert repair(wheel, into=tmp_path / "out")[0].name.endswith("-macosx_11_0_arm64.whl")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from wheelfix.binary.model import Binary, Format
 from wheelfix.errors import InputError, WheelfixError
 from wheelfix.findings import Finding
 from wheelfix.platforms.base import (
+    ANY_PYTHON,
     Bootstrap,
     Placed,
     Platform,
@@ -88,7 +89,8 @@ class MacosPlatform(Platform):
         return "driver" if system.DRIVER.fullmatch(name) else None
 
     def search(self, name: str, chain: Sequence[Placed], paths: SearchPaths) -> Iterator[str]:
-        return search.candidates(name, chain, paths, self._python_folder)
+        found = search.candidates(name, chain, paths, self._python_folder)
+        return map(search.for_any_python, found) if f"/{ANY_PYTHON}/" in self.layout.site else found
 
     def loaded_names(self, library: Placed) -> Iterable[str]:
         # dyld expands these prefixes before it compares, so in an install name they never match.

@@ -21,11 +21,16 @@ _PACKAGE_MANAGERS = re.compile(r"/(opt/homebrew|opt/local|usr/local|Library/Fram
 
 def check_tags(platform_tags: Sequence[str], binaries: Sequence[Shipped]) -> Iterator[Finding]:
     parsed = {name: tag for name in platform_tags if (tag := tags.parse_tag(name))}
-    installable = {
-        name for name, tag in parsed.items() if tags.as_tagged(tag.version) == tag.version
+    served = {
+        each for tag in parsed.values() if tags.is_installable(tag) for each in tag.architectures
     }
-    if parsed and not installable and min(tag.version for tag in parsed.values()) >= (11, 0, 0):
-        message = f"pip installs no wheel tagged {listing(parsed)}: from macOS 11 the minor is 0."
+    if useless := [
+        name for name, tag in parsed.items() if not served.issuperset(tag.architectures)
+    ]:
+        message = (
+            f"pip installs no wheel tagged {listing(useless)}: "
+            "arm64 starts at macOS 11, and from there the minor is 0."
+        )
         yield Finding("wrong-tag", "error", "", message, REPAIR)
     false_tags = [
         finding

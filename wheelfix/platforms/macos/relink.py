@@ -14,7 +14,7 @@ from wheelfix.binary.macho.commands import no_room, rewrite
 from wheelfix.errors import WheelfixError
 from wheelfix.platforms.base import Link, Placed, Shipped
 from wheelfix.platforms.macos import checks, system
-from wheelfix.platforms.macos.search import LOADER_PATH, RPATH
+from wheelfix.platforms.macos.search import LOADER_PATH, RPATH, for_each_python
 from wheelfix.platforms.macos.system import macho
 
 Style = Literal["shared", "direct", "rpath"]
@@ -58,7 +58,10 @@ class Relinker:
         added: list[str] = []
         for link in sorted(links, key=lambda link: link.added):
             names[link], folder = self._spell(link, style, names)
-            added += [self._relative(folder)] if folder else []
+            added += for_each_python(self._relative(folder)) if folder else []
+        if keep_idle_rpaths and any(symbol.name == "dlopen" for symbol in record.imports):
+            for folder in self.binary.plugin_folders:
+                added += for_each_python(self._relative(folder))
         kept = list(self._kept_rpaths(keep_idle_rpaths))
         # New rpaths go behind the file's own, but before any that leads to the user's machine.
         own = takewhile(lambda rpath: rpath.startswith("@"), kept)
@@ -93,8 +96,10 @@ class Relinker:
                     return name, None
         elif self._holds(link):
             return link.name, None
-        if style == "direct" or (style == "shared" and link.place == "inside"):
-            return self._relative(target.path), None
+        direct = self._relative(target.path)
+        prefers_direct = style == "direct" or (style == "shared" and link.place == "inside")
+        if prefers_direct and for_each_python(direct) == [direct]:
+            return direct, None
         tail = _rpath_tail(target)
         return f"{RPATH}/{tail}", target.path.removesuffix(f"/{tail}")
 

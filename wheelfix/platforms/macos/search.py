@@ -9,11 +9,25 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelfix.platforms.base import Placed, SearchPaths
+from wheelfix.platforms.base import ANY_PYTHON, PREFIX, Placed, SearchPaths, is_within
 from wheelfix.platforms.macos.system import is_system_path
 
 LOADER_PATH, EXECUTABLE_PATH, RPATH = "@loader_path", "@executable_path", "@rpath"
 _FRAMEWORK = re.compile(r"(?:^|/)(([^/]+)\.framework/(?:Versions/[^/]+/)?\2)$")
+_ANY_SITE = f"/{ANY_PYTHON}/site-packages"
+_PYTHON_MINORS = (*map(str, range(9, 19)), *(f"{minor}t" for minor in range(13, 19)))
+
+
+def for_each_python(path: str) -> list[str]:
+    """From outside site-packages, the way in depends on a version that the tags may leave open."""
+    sites = (f"/python3.{each}/site-packages" for each in _PYTHON_MINORS)
+    return list(dict.fromkeys(path.replace(_ANY_SITE, site) for site in sites))
+
+
+def for_any_python(path: str) -> str:
+    if not is_within(path, PREFIX):
+        return path
+    return re.sub(r"/python3\.\d+t?/site-packages", _ANY_SITE, path)
 
 
 def expand(path: str, user: Placed, executable_folder: str | None = None) -> str | None:

@@ -80,6 +80,12 @@ def as_tagged(version: Version) -> Version:
     return (major, minor, 0) if version < _OLD_NAME_OF_11 else (max(major, 11), 0, 0)
 
 
+def is_installable(tag: Tag) -> bool:
+    if tag.version < _FIRST_ON_ARM:
+        return tag.architectures != ("arm64",)
+    return tag.version == as_tagged(tag.version)
+
+
 def minimum(binary: Shipped) -> Version:
     return macho(binary).minimum_os or (0, 0, 0)
 
