@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.tools import need, run
 from tests.support.windows import import_library, mingw, msvc, wine
 from wheelfix.binary.model import Import, Needed
+from wheelfix.binary.pe.image import Image
 from wheelfix.binary.pe.reader import read
 from wheelfix.errors import MalformedBinaryError
 
@@ -18,6 +19,10 @@ EXPORT int use() { return named() + numbered() + later(); }
 extern "C" void *__stdcall __delayLoadHelper2(void *, void **) { return 0; }
 """
 REGISTERS = "static volatile int seen; static struct R { R() { seen = 1; } } registration;"
+
+
+def overlay(data):
+    return data[slice(*Image(data).overlay())]
 
 
 def record(path):
@@ -66,7 +71,7 @@ def test_agrees_with_pefile_on_microsofts_own_runtime():
     assert binary.linker_version[0] == 14
     assert binary.signed
     assert binary.has_initialisers
-    assert not binary.overlay_size
+    assert overlay(path.read_bytes()) == b""
     assert not record(path.with_name("vcruntime140.dll")).has_initialisers
 
 
@@ -81,8 +86,8 @@ def test_long_section_names_symbols_and_overlay(tmp_path):
     binary = record(path)
     assert binary.kind == "executable"
     assert ".debug_info" in [section.name for section in binary.sections]
-    assert binary.overlay_size == 0
-    assert read(path.read_bytes() + b"payload")[0].overlay_size == 7
+    assert overlay(path.read_bytes()) == b""
+    assert overlay(path.read_bytes() + b"payload") == b"payload"
 
 
 def test_a_dll_of_resources_is_not_linked_to_anything(tmp_path):

@@ -145,9 +145,14 @@ def test_a_full_header_is_refused_with_the_linker_flag(tmp_path):
     assert list((tmp_path / "edited").iterdir()) == []
 
 
+def header_room(path):
+    header = read(path.read_bytes())[0].header
+    return header.content_start - header.commands_end
+
+
 def test_room_comes_from_dropped_rpaths_and_notes(tmp_path):
     source = user_of(tmp_path, 1, "-rpath", "/" + "b" * 80, headerpad=0)
-    assert read(source.read_bytes())[0].header_room == 0
+    assert header_room(source) == 0
     # The rpath frees 96 bytes; the empty data-in-code table and the linker's version, 24 more.
     name = "x" * (len("libuser") + 120)
     output = edited(source, Edit(soname=name, search_paths=()))
@@ -159,7 +164,7 @@ def test_room_comes_from_dropped_rpaths_and_notes(tmp_path):
 def test_only_intel_code_stays_unsigned_for_lack_of_room(tmp_path):
     for arch in macos.UNIVERSAL:
         source = user_of(tmp_path, 1, "-no_adhoc_codesign", archs=[arch], headerpad=0)
-        longer = Edit(soname="libuser" + "x" * (24 + read(source.read_bytes())[0].header_room))
+        longer = Edit(soname="libuser" + "x" * (24 + header_room(source)))
         if arch == "x86_64":
             assert read(edited(source, longer, [arch]).read_bytes())[0].signature == "missing"
         else:

@@ -110,7 +110,7 @@ def test_kinds_of_file(tmp_path):
     plugin = macos.link(tmp_path / "plugin", source, "-bundle", "-bundle_loader", host)
     (program,), (bundle,) = read(host.read_bytes()), read(plugin.read_bytes())
     assert (program.kind, program.has_initialisers) == ("executable", False)
-    assert (bundle.kind, bundle.is_bundle, bundle.soname) == ("library", True, None)
+    assert (bundle.kind, bundle.soname) == ("library", None)
     assert bundle.executable_imports == {"hook"}
 
     code = tmp_path / "code.o"
@@ -150,7 +150,8 @@ def test_a_symbol_that_is_reexported_under_another_name(samples):
 def test_header_room_is_what_the_linker_left(tmp_path):
     for pad in (0x20, 0x300):
         library = macos.dylib(tmp_path / "padded", "int f(void) { return 1; }", headerpad=pad)
-        assert read(library.read_bytes())[0].header_room == pad
+        header = read(library.read_bytes())[0].header
+        assert header.content_start - header.commands_end == pad
 
 
 @pytest.mark.parametrize("place", [0x600, 0x4000, -1])

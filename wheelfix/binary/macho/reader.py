@@ -55,17 +55,8 @@ class MachOBinary(Binary):
     """The imports that were linked against a host program, with `-bundle_loader`."""
 
     @property
-    def is_bundle(self) -> bool:
-        """Only `dlopen` loads a bundle. It has no install name, and nothing can link to it."""
-        return self.header.file_type == macho.MH_BUNDLE
-
-    @property
     def is_two_level(self) -> bool:
         return bool(self.header.flags & macho.MH_TWOLEVEL)
-
-    @property
-    def header_room(self) -> int:
-        return self.header.content_start - self.header.commands_end
 
 
 def read(data: Buffer) -> tuple[MachOBinary, ...]:

@@ -29,7 +29,6 @@ class PeBinary(Binary):
     """From Microsoft's linker, the toolset's version. lld writes 14.0, and GNU ld 2.x."""
     load_flags: int = 0
     """`DependentLoadFlags`: where not 0, the only places that its own imports are looked for."""
-    overlay_size: int = 0
     has_symbols: bool = False
     """It has a COFF symbol table, as GNU linkers leave one."""
     signed: bool = False
@@ -47,7 +46,6 @@ def read(data: Buffer) -> tuple[PeBinary, ...]:
     managed, hybrid = _is_managed(image), hybrid_kind(image)
     machine = _MACHINES.get(image.machine, f"machine-{image.machine:#x}")
     flags_field = image.load_flags_field()
-    overlay_start, overlay_end = image.overlay()
     binary = PeBinary(
         format="pe",
         kind="other" if managed else _kind(image, bool(descriptors or exports)),
@@ -72,7 +70,6 @@ def read(data: Buffer) -> tuple[PeBinary, ...]:
         has_initialisers=has_initialisers(image),
         linker_version=image.linker_version,
         load_flags=image.unpack("<H", flags_field)[0] if flags_field else 0,
-        overlay_size=overlay_end - overlay_start,
         has_symbols=bool(image.symbol_count and image.string_table()[0]),
         signed=image.certificates()[0] < len(data),
         managed=managed,
