@@ -14,6 +14,7 @@ from tests.support.linux import library
 from tests.support.tools import need, run
 from wheelfix.cuda import slimming
 from wheelfix.cuda.budget import advise
+from wheelfix.cuda.cost import weigh_files
 from wheelfix.cuda.fatbin import read_loose
 from wheelfix.cuda.judge import judge_files
 from wheelfix.cuda.rules import best_entry
@@ -165,7 +166,8 @@ def exercise(data):
     targets = parse_targets("61,86+PTX,100f")
     try:
         judge_files({"k": containers}, targets, 500, lambda _: nullcontext(data))
-        advise({"k": containers}, lambda _: nullcontext(data), len(data), 1, ())
+        costs = weigh_files({"k": containers}, lambda _: nullcontext(data), try_zstd=True)
+        advise({"k": containers}, costs, len(data), 1, ())
         file = io.BytesIO(data)
         slimming.slim(file, containers, targets)
         after = read_loose("k.ptx", file.getvalue())

@@ -17,7 +17,7 @@ from wheelfix.cuda.survey import Survey, survey
 from wheelfix.cuda.targets import parse_targets
 from wheelfix.linking.distribution import Distribution
 from wheelfix.text import format_size, parse_size
-from wheelfix.verify.gpu import gpu_files, size_advice
+from wheelfix.verify.gpu import gpu_files, weigh
 
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderResult
@@ -125,12 +125,13 @@ def gpu_view(
 ) -> GpuView | None:
     """None for a wheel without CUDA kernels. The arguments are the flags' text."""
     asked = parse_targets(sm) if sm else ()
-    found = survey(gpu_files(wheel), wheel.files.mapped, asked)
-    if found is None:
+    if not (files := gpu_files(wheel)):
         return None
     recorded = parse_targets(",".join(wheel.manifest.sm)) if wheel.manifest.sm else ()
     budget = wheel.manifest.max_size if max_size is None else parse_size(max_size)
-    return GpuView(found, wheel.archive.size, size_advice(wheel, budget, asked or recorded))
+    costs, advice = weigh(wheel, budget, asked or recorded)
+    found = survey(files, costs, asked)
+    return GpuView(found, wheel.archive.size, advice) if found else None
 
 
 def _text(text: str, style: str = "") -> Text:

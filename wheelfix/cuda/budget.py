@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from wheelfix.cuda import cards, cost, coverage
+from wheelfix.cuda import cards, coverage
 from wheelfix.cuda.cost import Cost
-from wheelfix.cuda.libraries import GpuFiles, Opener, libraries
+from wheelfix.cuda.libraries import GpuFiles, libraries
 from wheelfix.cuda.model import Code
 from wheelfix.cuda.rules import runs_on
 from wheelfix.cuda.targets import Target, format_targets
 from wheelfix.text import format_size, listing
 
 # Savings are estimates, so a plan must fit with this much of them.
-_SURE = 0.9
+_SURE, _SURE_OF_ZSTD = 0.9, 0.7
 _WORTH_SAYING = 0.02
 _LISTED = 16
 
 
 def advise(
-    files: GpuFiles, open_file: Opener, size: int, budget: int, targets: Sequence[Target]
+    files: GpuFiles, costs: Mapping[str, Cost], size: int, budget: int, targets: Sequence[Target]
 ) -> str:
     """Sentences that say what to drop or compress; "" if GPU code is not what weighs."""
-    costs = cost.weigh_files(files, open_file)
     total = sum(sum(each.by_code.values()) for each in costs.values())
     if total < size * _WORTH_SAYING:
         return ""
     sentences = [f"GPU code takes about {format_size(min(total, size))}."]
     sentences += _dropping(files, costs, size, budget, targets)
-    sentences += _compressing(costs, open_file, size, budget)
+    sentences += _compressing(costs, size, budget)
     return " ".join(sentences)
 
 
@@ -99,23 +97,13 @@ def _consequences(before: Sequence[Target], kept: Sequence[Target]) -> Iterator[
         yield f"Some GPUs then fall back on older machine code: {listing(moved, _LISTED)}."
 
 
-def _compressing(
-    costs: Mapping[str, Cost], open_file: Opener, size: int, budget: int
-) -> Iterator[str]:
-    weights = Counter({name: _not_zstd(each) for name, each in costs.items()})
-    saved = 0
-    for name, weight in weights.most_common(4):
-        if weight >= size * _WORTH_SAYING:
-            with open_file(name) as data:
-                saved += cost.saved_by_compressing(data, costs[name])
+def _compressing(costs: Mapping[str, Cost], size: int, budget: int) -> Iterator[str]:
+    saved = sum(each.saved_by_zstd for each in costs.values())
     if saved >= size * _WORTH_SAYING:
-        enough = "which fits" if size - saved * _SURE <= budget else "too much on its own"
+        enough = "which may fit" if size - saved <= budget else "too much on its own"
+        if size - saved * _SURE_OF_ZSTD <= budget:
+            enough = "which fits"
         yield (
             "Compiling with `nvcc -Xfatbin=-compress-all --compress-mode=size` (CUDA 12.8 and "
             f"driver 550 or later) keeps every GPU at about {format_size(size - saved)}, {enough}."
         )
-
-
-def _not_zstd(each: Cost) -> int:
-    entries = [entry for container in each.containers for entry in container.entries]
-    return round(each.of([entry for entry in entries if entry.compression != "zstd"]))

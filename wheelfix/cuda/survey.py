@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from wheelfix.cuda import cards, cost, coverage
+from wheelfix.cuda import cards, coverage
+from wheelfix.cuda.cost import Cost
 from wheelfix.cuda.coverage import Coverage
-from wheelfix.cuda.libraries import GpuFiles, Library, Opener, libraries
+from wheelfix.cuda.libraries import GpuFiles, Library, libraries
 from wheelfix.cuda.model import Code
 from wheelfix.cuda.targets import Target
 
@@ -27,7 +28,9 @@ class Survey:
         return coverage.least_driver(table[target] for table in self.libraries.values())
 
 
-def survey(files: GpuFiles, open_file: Opener, asked: Sequence[Target] = ()) -> Survey | None:
+def survey(
+    files: GpuFiles, costs: Mapping[str, Cost], asked: Sequence[Target] = ()
+) -> Survey | None:
     """For the usual GPUs, those built for and those asked for. None if there are no kernels."""
     if not (found := libraries(files)):
         return None
@@ -40,7 +43,7 @@ def survey(files: GpuFiles, open_file: Opener, asked: Sequence[Target] = ()) -> 
         for library in found
     }
     total = Counter[Code]()
-    for each in cost.weigh_files(files, open_file).values():
+    for each in costs.values():
         total.update(each.by_code)
     others = [code for code in sorted(total) if not code.runnable]
     return Survey(tuple(targets), tables, {code: total[code] for code in (*built, *others)})

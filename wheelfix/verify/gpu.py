@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from wheelfix.cuda.judge import GpuOutcome, judge_files
 from wheelfix.cuda.libraries import GpuFiles
@@ -13,7 +14,10 @@ from wheelfix.linking.distribution import Distribution
 from wheelfix.verify.context import Context
 from wheelfix.wheel.limits import PYPI_FILE_SIZE
 
-__all__ = ["GpuOutcome", "gpu_files", "judge_gpu", "with_size_advice"]
+if TYPE_CHECKING:
+    from wheelfix.cuda.cost import Cost
+
+__all__ = ["GpuOutcome", "gpu_files", "judge_gpu", "weigh", "with_size_advice"]
 
 
 def gpu_files(wheel: Distribution) -> GpuFiles:
@@ -35,20 +39,26 @@ def with_size_advice(
     """The findings, with a `size-limit` told which GPU code to drop or to compress."""
     for finding in findings:
         if finding.code == "size-limit":
-            budget = context.settings(wheel).max_size
-            if advice := size_advice(wheel, budget, _targets(context, wheel)):
+            _, advice = weigh(wheel, context.settings(wheel).max_size, _targets(context, wheel))
+            if advice:
                 finding = replace(finding, fix=f"{advice} Other ways: {finding.fix}")
         yield finding
 
 
-def size_advice(wheel: Distribution, budget: int | None, targets: Sequence[Target]) -> str:
-    """How to fit the budget, which is PyPI's if None; "" if it fits or GPU code is not at fault."""
-    limit = PYPI_FILE_SIZE if budget is None else budget
-    if wheel.archive.size <= limit or not (files := gpu_files(wheel)):
-        return ""
-    from wheelfix.cuda.budget import advise
+def weigh(
+    wheel: Distribution, budget: int | None, targets: Sequence[Target]
+) -> tuple[dict[str, Cost], str]:
+    """Each file's cost, and how to fit the budget, which is PyPI's if None.
 
-    return advise(files, wheel.files.mapped, wheel.archive.size, limit, targets)
+    The advice is "" if the wheel fits or its GPU code is not at fault.
+    """
+    from wheelfix.cuda.budget import advise
+    from wheelfix.cuda.cost import weigh_files
+
+    files, size = gpu_files(wheel), wheel.archive.size
+    limit = PYPI_FILE_SIZE if budget is None else budget
+    costs = weigh_files(files, wheel.files.mapped, try_zstd=size > limit)
+    return costs, advise(files, costs, size, limit, targets) if size > limit else ""
 
 
 def _targets(context: Context, wheel: Distribution) -> tuple[Target, ...]:
