@@ -33,6 +33,9 @@ from wheelfix.errors import InputError
         ("Quadro RTX 6000; RTX A6000; RTX 6000 Ada Generation; RTX PRO 6000", "75,86,89,120"),
         ("RTX 5090,RTX 2050,A10G,L40S,Jetson AGX Orin", "86,87,89,120"),
         ("['8.0', '9.0']", "80,90"),
+        (r"7.0\;8.6 + PTX", "70,86+PTX"),
+        ("-arch=sm_75 -gencode=arch=compute_80,code=sm_80", "75,80"),
+        ("-gencode arch=compute_86,code=[sm_86,compute_86]", "86+PTX"),
     ],
 )
 def test_what_people_paste(text, expected):

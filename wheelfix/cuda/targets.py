@@ -11,6 +11,8 @@ from wheelfix.errors import InputError
 from wheelfix.text import did_you_mean
 
 _NUMBER = re.compile(r"(sm|compute)?[_-]?(\d{1,2})\.?(\d)([af]?)")
+# In `-gencode arch=compute_86,code=sm_86`, only `code` says what is kept.
+_NVCC_WORDS = re.compile(r"-{1,2}(?:gencode|generate-code|arch)\b=?|arch=\w+,code=")
 _MARK = re.compile(r"(.*?)(-real|-virtual|\+ptx)?", re.DOTALL)
 _WANTS = {
     None: (None, None),
@@ -61,7 +63,8 @@ class Target:
 
 def parse_targets(text: str) -> tuple[Target, ...]:
     """Each target that the text names, once, oldest first."""
-    tidy = re.sub(r"""["'\[\]]""", " ", text)
+    tidy = re.sub(r"""["'\[\]\\]""", " ", _NVCC_WORDS.sub(" ", text))
+    tidy = re.sub(r"\+ +", "+", tidy)
     targets = [
         target for phrase in re.split(r"[,;]", tidy) for target in _read_phrase(phrase.split())
     ]
