@@ -177,3 +177,27 @@ def test_pypis_limit_is_a_warning_unless_a_budget_allows_more(wheel):
     assert finding.severity == "warning"
     assert "100 MiB" in finding.message
     assert "size-limit" not in [each.code for each in check(wheel, max_size=2**30)]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_valid"),
+    [
+        ("Requires-Dist: numpy<3,>=1.26; extra == 'test'", True),
+        ("Requires-Dist: a[b] (~=1.0rc1) ; os_name in 'nt'", True),
+        ("Requires-Python: >=3.8, !=3.9.*", True),
+        ("Requires-Dist: numpy>=1.20.*", False),
+        ("Requires-Dist: torch>=2.0+cu121", False),
+        ("Requires-Python: 3.8", False),
+    ],
+)
+def test_requirements_that_pypi_refuses(tmp_path, line, is_valid):
+    text = f"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n{line}\n"
+    wheel = make_wheel(tmp_path, "demo", {METADATA: text})
+    if is_valid:
+        assert check(wheel) == []
+    else:
+        only(wheel, "metadata-mismatch", "error", line)
+
+
+def test_a_name_that_no_file_system_takes(tmp_path):
+    only(make_wheel(tmp_path, "demo", {f"demo/{'a' * 256}": ""}), "bad-archive", "error", "255")

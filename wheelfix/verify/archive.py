@@ -16,7 +16,15 @@ from wheelfix.wheel.name import canonical
 from wheelfix.wheel.record import MalformedRecordError, compare_record
 
 _MOST_TAGS = 256
+_LONGEST_FILE_NAME = 255
 _OS_VERSION = re.compile(r"^many|^musl|(?<=linux)\d+|_\d+_\d+(?=_)")
+# Nearly all requirements have this form, which saves a slow import.
+_BOUND = r" ?(?:[<>]=?|[=!]=) ?\d+(?:\.\d+)*"
+_TEST = r"""(?:extra|python_version|sys_platform|platform_system) [<>=!]= (?:"[\w.-]*"|'[\w.-]*')"""
+_PLAIN_REQUIREMENT = re.compile(
+    rf"[^\W_]+(?:[._-][^\W_]+)*(?:{_BOUND}(?:,{_BOUND})*)?(?: ?; {_TEST}(?: and {_TEST})*)?",
+    re.ASCII,
+)
 _REBUILD = "Build the wheel again. To rename or retag one, use `wheel tags`, not `mv`."
 
 
@@ -26,11 +34,16 @@ def check_archive(archive: Archive, metadata: Metadata, max_size: int | None) ->
     yield from _check_layout(archive)
     yield from _check_record(archive)
     yield from _check_identity(archive, metadata)
+    yield from _check_requirements(archive, metadata)
     yield from _check_wheel_file(archive, metadata)
     yield from _check_size(archive, max_size)
 
 
 def _check_layout(archive: Archive) -> Iterator[Finding]:
+    long = [name for name in archive.members if max(map(len, name.split("/"))) > _LONGEST_FILE_NAME]
+    if long:
+        message = f"No file system takes a name of over {_LONGEST_FILE_NAME} characters: {long[0]}."
+        yield Finding("bad-archive", "error", long[0], message, "Shorten it, and build again.")
     in_data = [name for name in archive.members if name.partition("/")[0].endswith(".data")]
     homeless = [name for name in in_data if "/" in name and locate(name)[1] == name]
     if homeless:
@@ -121,6 +134,32 @@ def _check_identity(archive: Archive, metadata: Metadata) -> Iterator[Finding]:
         )
     elif _parse_version(name.version) is None:
         yield _mismatch(file, f"{name.version} is not a valid version, so pip ignores the wheel.")
+
+
+def _check_requirements(archive: Archive, metadata: Metadata) -> Iterator[Finding]:
+    lines = {f"Requires-Dist: {text}": text for text in metadata.requires}
+    if versions := metadata.requires_python:
+        lines[f"Requires-Python: {versions}"] = f"python {versions}"
+    if invalid := [f"`{line}`" for line, text in lines.items() if not _is_requirement(text)]:
+        yield Finding(
+            "metadata-mismatch",
+            "error",
+            f"{archive.dist_info}/METADATA",
+            f"METADATA has {listing(invalid)}, which is not valid, so PyPI refuses the wheel.",
+            "Correct it in the project's dependencies or requires-python, and build again.",
+        )
+
+
+def _is_requirement(text: str) -> bool:
+    if _PLAIN_REQUIREMENT.fullmatch(text):
+        return True
+    from packaging.requirements import Requirement
+
+    try:
+        Requirement(" ".join(text.split()))
+    except (ValueError, SyntaxError, RecursionError):
+        return False
+    return True
 
 
 def _split_folder(folder: str, key: str) -> tuple[str, str]:
