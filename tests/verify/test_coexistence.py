@@ -46,6 +46,19 @@ def test_a_plugin_wheel_with_its_own_registry(tmp_path, carried):
     assert problems(verify(addon, "--with", host)) == [("duplicate-runtime", "error")]
 
 
+@pytest.mark.parametrize(("function", "severity"), [("add_plugin", "error"), ("enrol", "warning")])
+def test_a_copy_of_a_required_wheels_library_whatever_its_names(tmp_path, function, severity):
+    wheels = []
+    for name, file, needs in [("one", "librt.so", []), ("two", "librt-0123abcd.so", ["one"])]:
+        runtime = library(tmp_path / file, f"static int n; int {function}(void) {{ return ++n; }}")
+        uses = f"int {function}(void);", f"{function}()"
+        core = extension(tmp_path / name, "_core", *uses, ORIGIN, runtime)
+        wheels.append(make_wheel(tmp_path, name, package(name, core, runtime), requires=needs))
+    code = "import one, two; print(one.call(), two.call())"
+    assert python(code, install(tmp_path, *wheels)).stdout == "1 1\n"
+    assert problems(verify(*wheels)) == [("duplicate-runtime", severity)]
+
+
 def test_private_copies_of_an_ordinary_library_are_fine(tmp_path):
     wheels = []
     for name, digest in [("one", "11111111"), ("two", "22222222")]:

@@ -99,3 +99,12 @@ def test_a_plugin_that_the_macos_linker_dropped(tmp_path, flags, expected):
     files = package("demo", core, runtime, plugin)
     report = verify(make_wheel(tmp_path, "demo", files, "py3-none-macosx_11_0_arm64"))
     assert problems(report) == [("plugin-not-loaded", "warning")] * expected
+
+
+def test_a_registry_that_goes_by_another_word(tmp_path):
+    runtime = library(tmp_path / "libruntime.so", "void add_plugin(void) {}")
+    source = """void add_plugin(void); int version(void) { return 1; }
+        __attribute__((constructor)) static void announce(void) { add_plugin(); }"""
+    plugin = library(tmp_path / "libplugin.so", source, ORIGIN, runtime)
+    wheel = make_wheel(tmp_path, "demo", package("demo", runtime, plugin, code=""))
+    assert problems(verify(wheel)) == [("plugin-not-loaded", "warning")]

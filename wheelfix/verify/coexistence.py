@@ -19,7 +19,8 @@ from wheelfix.verify.neighbours import answers_for, former_name, identity, linka
 _LLVM_OPENMP = "__kmpc_fork_call"
 _OPENMP = (_LLVM_OPENMP, "GOMP_parallel_start", "_vcomp_fork")
 _PLUGIN_REGISTRY = re.compile(
-    r"plugin\w{0,12}registry|registry\w{0,12}plugin|register_?(?:plugin|creator)", re.IGNORECASE
+    r"plugin\w{0,12}registry|registry\w{0,12}plugin|register_?(?:plugin|creator)|add_?plugin",
+    re.IGNORECASE,
 )
 
 
@@ -106,7 +107,8 @@ def _registry_symbols(image: Image) -> set[str]:
     return {
         name
         for name in binary.exports
-        if "egist" in name and name not in binary.weak_exports and not is_protobuf_symbol(name)
+        if "egist" in name or ("lugin" in name and _PLUGIN_REGISTRY.search(name))
+        if name not in binary.weak_exports and not is_protobuf_symbol(name)
     }
 
 
@@ -120,8 +122,31 @@ def _registries(context: Context, linkage: Linkage, beside: Sequence[Linkage]) -
             severity = shared and _registry_severity(linkage, own, other, shared)
             if severity and _carries_the_copy(context, own, other):
                 found.setdefault(severity, _two_registries(linkage, own, other, shared, severity))
-    if worst := found.get("error") or found.get("warning"):
+    if worst := found.get("error") or found.get("warning") or _needless_copy(linkage, beside):
         yield worst
+
+
+def _needless_copy(linkage: Linkage, beside: Sequence[Linkage]) -> Finding | None:
+    """A vendored copy of a required wheel's own library, whose names do not tell what it keeps."""
+    originals = {
+        former_name(image): image
+        for each in beside
+        if each.wheel.name.key in linkage.wheel.required_keys(extras=False)
+        for image in _in_python(each)
+        if not image.is_extension and not _is_vendored(image) and not _is_openmp(image)
+    }
+    for own in filter(_is_vendored, _in_python(linkage)) if originals else ():
+        other = originals.get(former_name(own))
+        if other and identity(linkage.platform, own) != identity(linkage.platform, other):
+            return Finding(
+                "duplicate-runtime",
+                "warning",
+                own.member,
+                f"{own.label} is a copy of {other.label_from(own.owner)}, which the wheel "
+                "requires. Both load, and what is set up in one is missing from the other.",
+                _use_theirs(own, other, ""),
+            )
+    return None
 
 
 def _carries_the_copy(context: Context, own: Image, other: Image) -> bool:

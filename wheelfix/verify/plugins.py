@@ -16,7 +16,11 @@ from wheelfix.linking.protobuf import is_protobuf_symbol
 from wheelfix.text import describe_symbol, listing, quote
 from wheelfix.verify.context import Context
 
-_REGISTERS = re.compile(r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)")
+_REGISTERS = re.compile(
+    r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)"
+    r"|(?i:(?:add|insert|install)_?(?:plugin|creator|factory|backend))"
+    r"|(?i:(?:plugin(?:s|_?manager)?|factory)(?:_|\d+)(?:add|insert|instance))"
+)
 _NAMES_A_REGISTRY = re.compile(r"[Pp]lugin_?[Rr]egist|[Rr]egister_?[Pp]lugin")
 _LARGE_INTERFACE = 100
 # What compilers, CUDA and Python call on every library's behalf.
