@@ -134,7 +134,10 @@ def test_two_packages_with_a_registry_each(env, tmp_path):
         module = registry.counter(tmp_path / name, runtime, *plugins)
         env.install(name, package(name, module, runtime, *plugins))
     assert env.run("import one, two; print(one.call(), two.call())").stdout == "1 0\n"
-    assert "of one" in the_fault(env.doctor(), "duplicate-runtime", "warning")["message"]
+    fault = the_fault(env.doctor(), "duplicate-runtime", "warning")
+    assert "of one" in fault["message"]
+    assert "pip install --upgrade two" in fault["fix"]
+    assert "wheelfix repair" not in fault["fix"]
 
 
 def test_one_package_overwrote_another(env, tmp_path):

@@ -34,7 +34,7 @@ class Conflicts:
             # A package's own untidiness is for its author, who has `verify`.
             is_internal = finding.code in ("symbol-clash", "protobuf-leak")
             if subject.covers(finding.file) and not (is_internal and subject.kind == "environment"):
-                yield finding
+                yield finding if is_loose(wheel) else _for_its_user(finding, wheel)
         if subject.kind in ("folder", "distribution"):
             yield from self._dropped_plugins(subject)
         if not is_loose(wheel):
@@ -112,6 +112,15 @@ class Conflicts:
                         "name with wheelfix repair.",
                     )
                     break
+
+
+def _for_its_user(finding: Finding, package: Distribution) -> Finding:
+    """verify's fixes are for whoever builds the wheel."""
+    fix = (
+        f"Only a new build mends this. Try `pip install --upgrade {quote(package.name.key)}`, "
+        f"or show its authors this and `wheelfix explain {finding.code}`."
+    )
+    return replace(finding, fix=fix)
 
 
 def _two_protobufs(case: Case) -> Iterator[Finding]:
