@@ -140,3 +140,33 @@ def test_a_hang_at_exit_is_an_exit_crash(tmp_path):
     wheel = make_wheel(tmp_path, "demo", {"demo.py": code}, "py3-none-any")
     report = verify(wheel, "--smoke-timeout", "3", smoke=True)
     assert problems(report) == [("exit-crash", "error")]
+
+
+def test_the_offered_command_repeats_a_fault_that_needs_two_imports(tmp_path):
+    code = "import os, sys\nif 'late' in sys.modules: os.abort()"
+    early = make_wheel(tmp_path, "early", {"early.py": code}, "py3-none-any")
+    late = make_wheel(tmp_path, "late", {"late.py": ""}, "py3-none-any")
+    [finding] = findings(verify(early, late, smoke=True))
+    site = unpack(late, unpack(early, tmp_path / "site"))
+    assert python(shlex.split(finding["fix"])[-1], site, check=False).returncode == -signal.SIGABRT
+
+
+def test_a_library_that_was_merely_loaded_is_only_a_suspect(tmp_path):
+    code = "from . import _core\nimport atexit, os\natexit.register(os.abort)"
+    files = package("demo", extension(tmp_path, "_core", "", "1"), code=code)
+    [finding] = findings(verify(make_wheel(tmp_path, "demo", files), smoke=True))
+    assert "SIGABRT, probably in demo/_core.so" in finding["message"]
+
+
+def test_a_pth_file_that_crashes_python_is_its_wheels_fault(tmp_path):
+    bad = make_wheel(tmp_path, "bad", {"bad.pth": "import os; os.abort()"}, "py3-none-any")
+    good = make_wheel(tmp_path, "good", {"good.py": ""}, "py3-none-any")
+    report = verify(bad, good, smoke=True)
+    assert problems(report) == [("load-failed", "error")]
+    assert [each["smoke"] for each in report["results"]] == ["failed", "skipped"]
+
+
+def test_a_package_may_close_descriptors(tmp_path):
+    files = {"demo.py": "import os; os.closerange(3, 100); os.chdir('/')"}
+    report = verify(make_wheel(tmp_path, "demo", files, "py3-none-any"), smoke=True)
+    assert report["results"][0]["smoke"] == "passed"

@@ -17,6 +17,7 @@ from wheelfix.verify.smoke.installing import install, linkage_for, locate_native
 from wheelfix.verify.smoke.interpreters import CannotRunError, Interpreter, Interpreters, Wanted
 from wheelfix.verify.smoke.requirements import unmet_requirements
 from wheelfix.verify.smoke.subjects import SmokeOutcome, Subject
+from wheelfix.verify.smoke.trial import check_child_runs
 from wheelfix.wheel.layout import locate
 
 __all__ = ["SmokeOutcome", "smoke_load"]
@@ -68,6 +69,9 @@ def _try_with_companions(
         tempfile.TemporaryDirectory(prefix="wheelfix-", ignore_cleanup_errors=True) as folder,
     ):
         environment = Environment(interpreter, Path(folder).resolve())
+        if any(each.runs_at_start_up for each in subjects.values()):
+            # Once a .pth file is in place, a Python that does not start may be the wheel's doing.
+            check_child_runs(environment, context.options.smoke_timeout)
         install(environment, installed[::-1], context.options.jobs)
         examination = Examination(
             environment,

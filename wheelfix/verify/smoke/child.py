@@ -27,7 +27,7 @@ CHECK = "<the check>"
 class Recorder:
     def __init__(self, path: str) -> None:
         self.root = os.path.realpath(sys.prefix)
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._path = os.path.abspath(path)
         self._pid = os.getpid()
         self._seen: set[str] = set()
         self.imported: set[str] = set()
@@ -35,7 +35,9 @@ class Recorder:
 
     def emit(self, event: str, **values: object) -> None:
         if os.getpid() == self._pid:
-            os.write(self._file, json.dumps({"event": event, **values}).encode() + b"\n")
+            # Opened each time, as a package may close the descriptors that it does not know.
+            with open(self._path, "ab", buffering=0) as file:
+                file.write(json.dumps({"event": event, **values}).encode() + b"\n")
 
     def shorten(self, path: str) -> str:
         real = os.path.realpath(path)

@@ -28,6 +28,8 @@ class Culprit(NamedTuple):
     """The exported function that it was in, where the stack tells."""
     callers: tuple[str, ...] = ()
     """The other libraries on the stack, innermost first."""
+    is_guess: bool = False
+    """It came with the fatal step, and that is all that speaks against it."""
 
 
 def find_culprit(trial: Trial, natives: Natives, rerun: Rerun) -> Culprit | None:
@@ -47,7 +49,9 @@ def find_culprit(trial: Trial, natives: Natives, rerun: Rerun) -> Culprit | None
         alone = rerun([Step("library", path)], False)
         if alone.ending.status == trial.ending.status and alone.finished == trial.finished:
             return Culprit(path)
-    return suspect or (Culprit(libraries[-1], "", tuple(libraries[:-1])) if libraries else None)
+    if suspect or not libraries:
+        return suspect
+    return Culprit(libraries[-1], "", tuple(libraries[:-1]), is_guess=True)
 
 
 def _in_progress(trial: Trial) -> Culprit | None:

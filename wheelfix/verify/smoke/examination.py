@@ -75,7 +75,11 @@ class Examination:
 
     def _try_alone(self, verdict: _Verdict) -> None:
         trial = self._run(_in_phases(verdict.steps))
-        if not trial.started:
+        if not trial.started and not verdict.subject.runs_at_start_up:
+            if any(each.subject.runs_at_start_up for each in self._verdicts.values()):
+                verdict.excuses.append("another wheel's .pth file kept Python from starting")
+                verdict.usable = False
+                return
             check_child_runs(self._environment, self._limit)
         for _ in range(_MOST_RESTARTS):
             step = trial.current
@@ -149,7 +153,8 @@ class Examination:
             owner.findings.append(finding)
             verdict.blame = "" if owner is verdict else f"its check failed; see {plugins[0].owner}"
         else:
-            verdict.findings.append(messages.failed_step(failures, verdict.subject, natives, when))
+            finding = messages.failed_step(failures, trial, verdict.subject, natives, when)
+            verdict.findings.append(finding)
 
     def _report_crash(self, trial: Trial, verdict: _Verdict, when: str) -> None:
         natives = self._natives

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -27,7 +28,7 @@ _MOST_WHEELS_IN_A_FIX = 4
 
 
 def failed_step(
-    failures: Sequence[Failure], subject: Subject, natives: Natives, when: str
+    failures: Sequence[Failure], trial: Trial, subject: Subject, natives: Natives, when: str
 ) -> Finding:
     """One finding for steps that failed in the same way."""
     first = failures[0]
@@ -40,7 +41,9 @@ def failed_step(
     file = natives.member(first.refused or first.step.path, subject.key)
     members = {native.shipped.member for native in natives.closure(first.refused or "")}
     known = (x.fix for x in subject.static if x.severity == "error" and x.file in members)
-    fix = next(known, "") or _reproduction(first.step, subject, natives)
+    fix = next(known, "") or _reproduction(
+        [*_imports(trial, before=first.step), first.step], subject, natives
+    )
     return Finding("load-failed", "error", file, message, fix)
 
 
@@ -54,7 +57,8 @@ def crash(
 ) -> Finding:
     where = ""
     if culprit:
-        where = f" in {natives.label(culprit.path, subject.key)}"
+        where = ", probably" if culprit.is_guess and trial.finished else ""
+        where += f" in {natives.label(culprit.path, subject.key)}"
         where += f", in {describe_symbol(culprit.symbol)}" if culprit.symbol else ""
     if trial.finished:
         message = f"{when}everything loaded, but at exit the process {trial.fate}{where}."
@@ -63,14 +67,16 @@ def crash(
         message += f",{where}." if where else "."
     if trial.ending.signal not in _SILENT and (said := trial.ending.last_lines(4)):
         message += f" Its last output: {_excerpt(' / '.join(said))}"
+    file = natives.member(culprit.path if culprit else None, subject.key)
     step = trial.current or trial.loaded.get(culprit.path if culprit else "")
-    step = step or next(iter(trial.steps), None)
-    fix = _reproduction(step, subject, natives, debugger=bool(trial.ending.signal))
+    steps = [*_imports(trial, before=trial.current), *([step] if step else trial.steps[:1])]
+    fix = _reproduction(steps, subject, natives, debugger=bool(trial.ending.signal))
+    if "File already exists in database" in trial.ending.output:
+        fix = next((x.fix for x in subject.static if x.code == "protobuf-duplicate"), fix)
     if trial.ending.status is None:
         fix = f"If it is only slow: --smoke-timeout {trial.limit * 5:g}"
     if cure:
         message, fix = _with_cure(message, cure, subject, natives)
-    file = natives.member(culprit.path if culprit else None, subject.key)
     code: Code = "exit-crash" if trial.finished else "load-failed"
     return Finding(code, "error", file, _sentence(message), fix)
 
@@ -128,17 +134,27 @@ def _load_by_path(library: Native) -> str:
     return f"Load it first in __init__.py: ctypes.CDLL on the path of {library.shipped.file_name}"
 
 
+def _imports(trial: Trial, before: Step | None) -> list[Step]:
+    """The packages that the process had imported, which a fault may well depend on."""
+    taken = itertools.takewhile(lambda step: step != before, trial.steps)
+    return [step for step in taken if step.kind == "package" and step.essential]
+
+
+def _statement(step: Step) -> str:
+    if step.kind == "library":
+        return f"import ctypes, sys; ctypes.CDLL(sys.prefix + {'/' + step.target!r})"
+    return f"import {step.target}"
+
+
 def _reproduction(
-    step: Step | None, subject: Subject, natives: Natives, debugger: bool = False
+    steps: Sequence[Step], subject: Subject, natives: Natives, debugger: bool = False
 ) -> str:
     wheels = [label for label in natives.labels.values() if label.endswith(".whl")]
     wheels = wheels if len(wheels) <= _MOST_WHEELS_IN_A_FIX else [subject.path]
     install = _command(["pip", "install", *wheels])
-    if step is None or step.kind == "check":
+    if not steps or steps[-1].kind == "check":
         return f"{install}  # then run the check"
-    code = f"import {step.target}"
-    if step.kind == "library":
-        code = f"import ctypes, sys; ctypes.CDLL(sys.prefix + {'/' + step.target!r})"
+    code = "; ".join(map(_statement, dict.fromkeys(steps)))
     words = ["python", "-X", "faulthandler", "-c", code]
     if debugger and subject.platform and subject.platform.format == "elf":
         words = ["gdb", "-batch", "-ex", "run", "-ex", "bt", "--args", "python", "-c", code]

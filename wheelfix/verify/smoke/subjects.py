@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from wheelfix.findings import Finding, SmokeStatus
 from wheelfix.platforms.base import Link, Platform, Shipped
+from wheelfix.wheel.layout import locate
 
 
 class SmokeOutcome(NamedTuple):
@@ -33,6 +34,12 @@ class Subject:
     absent: Sequence[str] = ()
     """Its requirements, direct or not, that nothing at hand meets."""
     static: Sequence[Finding] = ()
+
+    @property
+    def runs_at_start_up(self) -> bool:
+        return any(
+            member.endswith(".pth") and "/" not in locate(member)[1] for member in self.members
+        )
 
     def leaves_to_machine(self, library: str) -> bool:
         """Whether the policy or an exclusion lets the wheel expect this on a user's machine.
