@@ -42,6 +42,11 @@ class WheelPlanner:
         platform = platform_for(wheel.name, wheel.binaries, options)
         self.plan = Plan(wheel, platform, wheel.name, _with_settings(wheel.manifest, options))
         if platform is None:
+            if options.include:
+                self.plan.warnings.append(
+                    f"--include is ignored for {wheel.name.filename}, which is for no platform. "
+                    "Give it one with `wheel tags --platform-tag`."
+                )
             return
         try:
             for architecture in platform.architectures:
