@@ -146,3 +146,14 @@ def test_without_libclang_the_report_says_so(tmp_path, monkeypatch):
     (result,) = verify_wheels([wheel], VerifyOptions(smoke=False)).results
     assert result.findings == ()
     assert any("skipped" in text and "pip install libclang" in text for text in result.unchecked)
+
+
+def test_functions_of_windows_that_a_header_declares_are_no_promise(tmp_path):
+    declarations = """
+    #define WINAPI __stdcall
+    extern "C" __declspec(dllimport) int __stdcall IsDebuggerPresent();
+    extern "C" { __declspec(dllimport) void WINAPI Sleep(unsigned long); }
+    extern "C" API int __stdcall NetOpen();
+    """
+    (finding,) = findings(verify(build_wheel(tmp_path, declarations)), "unexported-declaration")
+    assert "exported by no DLL: NetOpen (" in finding["message"]

@@ -25,6 +25,7 @@ _CLASSES = {"CLASS_DECL", "STRUCT_DECL", "UNION_DECL"}
 _SCOPES = {"NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL"}
 _FUNCTIONS = {"FUNCTION_DECL", "CXX_METHOD", "CONSTRUCTOR", "DESTRUCTOR"}
 _ENDS_HERE = re.compile(r"\s*;")
+_WINDOWS_STYLE = re.compile(r"(WINAPI|\bdllimport\b.*\b__stdcall)\w*\s+[A-Z][a-z]\w*\Z", re.DOTALL)
 
 
 class Declaration(NamedTuple):
@@ -76,7 +77,7 @@ class _Walker:
                 yield from self._declaration(cursor, owner, "")
         elif not self._is_only_declared(cursor, kind):
             self.provided.add((owner, cursor.spelling))
-        elif imported_class or _is_imported(cursor):
+        elif (imported_class or _is_imported(cursor)) and not self._is_of_windows(cursor):
             yield from self._declaration(cursor, owner, cursor.mangled_name)
 
     def _is_only_declared(self, cursor: Any, kind: str) -> bool:
@@ -88,6 +89,14 @@ class _Walker:
         return bool(_ENDS_HERE.match(text, end.offset)) and not (
             has_value or cursor.is_definition() or cursor.is_deleted_method()
         )
+
+    def _is_of_windows(self, cursor: Any) -> bool:
+        """Headers declare the odd function of Windows themselves, to do without <windows.h>."""
+        place = cursor.location
+        if cursor.mangled_name.startswith("?") or not place.file:
+            return False
+        text = self._files[place.file.name][max(place.offset - 200, 0) : place.offset]
+        return bool(_WINDOWS_STYLE.search(text.rpartition(";")[2] + cursor.spelling))
 
     def _declaration(self, cursor: Any, owner: str, symbol: str) -> Iterator[Declaration]:
         place, name = cursor.location, cursor.spelling
