@@ -4,7 +4,16 @@ import pytest
 
 from tests.support.cli import problems, repair, verify
 from tests.support.wheels import make_wheel, unpack
-from tests.support.windows import DELAY_HELPER, TAG, extension, import_library, kernel32, msvc, wine
+from tests.support.windows import (
+    DELAY_HELPER,
+    TAG,
+    extension,
+    import_library,
+    kernel32,
+    msvc,
+    windows_path,
+    wine,
+)
 
 OUTER = "IMPORT int inner(); EXPORT int outer() { return inner() + 1; }"
 
@@ -56,3 +65,16 @@ def test_dlls_that_only_each_other_and_ctypes_load(tmp_path, inner):
     files = {"pkg/one.dll": one, "pkg/two.dll": two, "pkg/other/copy.dll": inner}
     call = "ctypes.CDLL(here + '/one.dll').total()"
     assert once_repaired(tmp_path, files, inner.parent, call) == "42"
+
+
+def test_a_wheel_with_nothing_in_site_packages(tmp_path, outer):
+    source = "IMPORT int outer(); int main() { return outer(); }"
+    program, library = "pkg-1.0.data/scripts/a.exe", "pkg-1.0.data/data/Library/bin/outer.dll"
+    files = {program: msvc(tmp_path / "a.exe", source, [outer]), library: outer}
+    wheel = make_wheel(tmp_path, "pkg", files, "py3-none-win_amd64")
+    (repaired,) = repair(wheel, "--lib-path", outer.parent, into=tmp_path / "out")
+    site = unpack(repaired, tmp_path / "site")
+    assert wine().run(site / program, check=False).returncode == 42
+    code = f"import ctypes; print(ctypes.CDLL({windows_path(site / library)!r}).outer())"
+    assert wine().run_python(code).stdout.strip() == "42"
+    assert repair(repaired, into=tmp_path / "again")[0].read_bytes() == repaired.read_bytes()

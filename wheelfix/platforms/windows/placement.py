@@ -32,8 +32,8 @@ def bootstrap(binaries: Sequence[Shipped], layout: Layout) -> Bootstrap:
     by_path = {each.path: each for each in binaries}
     linked = {link.target.path for each in binaries for link in each.links if link.target}
     program_folders: dict[str, set[str]] = {}
-    for program in filter(_runs_before_python, binaries):
-        for library in _libraries(program, by_path):
+    for program in _unprepared(binaries):
+        for library in (program, *_libraries(program, by_path)):
             program_folders.setdefault(library.path, set()).add(program.folder)
     for root in _loaded_by_python(by_path, linked):
         wanted = len(folders) + len(preloads)
@@ -88,20 +88,30 @@ def copies(binaries: Sequence[Shipped]) -> dict[str, str]:
     by_path = {each.path: each for each in binaries}
     taken = {each.path.lower() for each in binaries}
     planned = {}
-    for root in filter(_runs_before_python, binaries):
+    for root in _unprepared(binaries):
         for _, link in _closure(root, by_path):
             if link.target is None or f"{root.folder}/{link.target.file_name}".lower() in taken:
                 continue
             if library := by_path.get(link.target.path):
                 beside = posixpath.join(posixpath.dirname(root.member), library.file_name)
                 planned[beside] = library.member
-            else:
+            elif _runs_before_python(root):
                 log.warning(
                     "%s needs %s of another wheel, and runs before any Python can add its folder.",
                     root.member,
                     link.name,
                 )
     return planned
+
+
+def _unprepared(binaries: Sequence[Shipped]) -> list[Shipped]:
+    """What no Python runs before: also `Library/bin/x.dll`, in a wheel with no extension."""
+    has_extension = any(each.is_extension for each in binaries)
+    return [
+        each
+        for each in binaries
+        if _runs_before_python(each) or not (has_extension or locate(each.member)[0] == "site")
+    ]
 
 
 def _runs_before_python(binary: Shipped) -> bool:
