@@ -12,6 +12,9 @@ from wheelfix.build.variables import Variables
 
 CMAKE = """
 cmake_minimum_required(VERSION 3.20)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES native)
+endif()
 project(kernels LANGUAGES C CXX CUDA)
 find_package(Python REQUIRED COMPONENTS Development.Module)
 find_package(CUDAToolkit REQUIRED)

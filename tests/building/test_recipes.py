@@ -90,7 +90,8 @@ def test_setuptools_projects_are_known_by_their_own_names(tmp_path):
     write(tmp_path / "a", {"setup.py": "import setuptools; setuptools.setup(name='first')"})
     write(tmp_path / "b", {"setup.py": "", "setup.cfg": "[metadata]\nname = second"})
     write(tmp_path / "c", {"setup.py": "print 'no name'"})
-    assert names(tmp_path) == ["first", "second", "c"]
+    write(tmp_path / "d-1.0", {"setup.py": "setup(name=NAME)", "PKG-INFO": "Name: fourth\n"})
+    assert names(tmp_path) == ["first", "second", "c", "fourth"]
 
 
 def test_a_cycle_is_named(tmp_path):

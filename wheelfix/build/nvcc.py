@@ -90,10 +90,10 @@ def announce_targets(variables: Variables, targets: Sequence[Target]) -> None:
     """CMake and PyTorch each read a variable, and nvcc reads its own whoever calls it."""
     if not targets:
         return
-    variables.set(
-        CUDAARCHS=";".join(map(_cmake_spelling, targets)),
-        TORCH_CUDA_ARCH_LIST=";".join(map(_torch_spelling, targets)),
-    )
+    cmake = ";".join(map(_cmake_spelling, targets))
+    variables.set(CUDAARCHS=cmake, TORCH_CUDA_ARCH_LIST=";".join(map(_torch_spelling, targets)))
+    # CMake reads CUDAARCHS too late for `if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES) set(... native)`.
+    variables.add_flags("CMAKE_ARGS", f"-DCMAKE_CUDA_ARCHITECTURES={cmake}")
     variables.add_flags("NVCC_APPEND_FLAGS", *_gencodes(targets), "-Wno-deprecated-gpu-targets")
 
 

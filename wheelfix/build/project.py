@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.metadata import parse_email
+
 from wheelfix.build import settings
 from wheelfix.errors import InputError
 
@@ -71,7 +73,9 @@ def load_project(folder: Path) -> Project:
         tables = settings.read_tables(own, str(folder / RECIPE_FILE))
     system = _table(document, "build-system", file)
     metadata = _table(document, "project", file)
-    name = str(metadata.get("name") or _setuptools_name(source) or folder.name)
+    name = str(
+        metadata.get("name") or _setuptools_name(source) or _sdist_name(source) or folder.name
+    )
     backend = str(system.get("build-backend", ""))
     requires, dependencies = (
         _texts(system, "requires", file),
@@ -138,6 +142,12 @@ def _texts(table: Mapping[str, Any], key: str, file: Path) -> tuple[str, ...]:
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise InputError(f"`{key}` in {file} must be a list of strings.")
     return tuple(texts)
+
+
+def _sdist_name(source: Path) -> str | None:
+    with suppress(OSError):
+        return parse_email((source / "PKG-INFO").read_bytes())[0].get("name")
+    return None
 
 
 def _setuptools_name(source: Path) -> str | None:

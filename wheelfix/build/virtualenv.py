@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelfix.build import cache
 from wheelfix.build.destination import Interpreter
-from wheelfix.build.process import Log, output_of
+from wheelfix.build.process import Log, StepError, output_of
 from wheelfix.build.variables import base_environment
 from wheelfix.progress import task
 from wheelfix.text import listing
@@ -20,6 +20,7 @@ from wheelfix.text import listing
 _OLDEST_FOR_OUR_PIP = (3, 10)
 _OLDEST_CMAKE = (3, 20)
 _QUIET = ("--disable-pip-version-check", "--no-input")
+_UNBUILT = re.compile(r"Failed building wheel for ([\w.-]+)")
 
 
 class VirtualEnvironment:
@@ -85,7 +86,16 @@ class VirtualEnvironment:
             *arguments,
         ]
         env = without_python_paths(base_environment())
-        self._log.run(f"Installing {what}", command, env, cwd=self.folder)
+        try:
+            self._log.run(f"Installing {what}", command, env, cwd=self.folder)
+        except StepError as error:
+            if not (unbuilt := _UNBUILT.search(error.message)):
+                raise
+            raise StepError(
+                error.message,
+                f"{unbuilt[1]} has no wheel, and pip compiled it without wheelfix's toolchain. "
+                f"Unpack its sdist and name that folder in this build too. {error.fix}",
+            ) from error
 
     def _remember(self, installed: Mapping[str, str]) -> None:
         self._installed.update(installed)
