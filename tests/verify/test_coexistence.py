@@ -59,6 +59,11 @@ def test_a_copy_of_a_required_wheels_library_whatever_its_names(tmp_path, functi
     assert problems(verify(*wheels)) == [("duplicate-runtime", severity)]
 
 
+def test_a_plugin_that_adds_numbers_is_no_registry(tmp_path):
+    both = [library(tmp_path / f"lib{x}.so", "void ScatterAddPlugin(void) {}") for x in "ab"]
+    assert problems(verify(make_wheel(tmp_path, "demo", package("demo", *both, code="")))) == []
+
+
 def test_private_copies_of_an_ordinary_library_are_fine(tmp_path):
     wheels = []
     for name, digest in [("one", "11111111"), ("two", "22222222")]:

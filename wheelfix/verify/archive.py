@@ -255,13 +255,15 @@ def _check_size(archive: Archive, max_size: int | None) -> Iterator[Finding]:
     limit = "PyPI's default limit of 100 MiB"
     if max_size is not None:
         limit = f"its budget of {format_size(max_size)}"
+    is_macos = archive.name.platform_tags[0].startswith("macosx")
+    strip = "link with -Wl,-S,-x" if is_macos else "wheelfix repair WHEEL --strip"
     yield Finding(
         "size-limit",
         "warning" if max_size is None else "error",
         "",
         f"The wheel is {format_size(archive.size)}, over {limit}. "
         f"Largest, compressed: {listing(shares)}.",
-        "Strip it (wheelfix repair WHEEL --strip), drop GPU code (wheelfix slim --sm LIST), or "
+        f"Strip it ({strip}), drop GPU code (wheelfix slim --sm LIST), or "
         "depend on a large library's own wheel (--with). Where the index allows this size, "
         f"pass --max-size {-(-archive.size // 2**20)}MiB.",
     )

@@ -19,7 +19,9 @@ from wheelfix.verify.neighbours import answers_for, former_name, identity, linka
 _LLVM_OPENMP = "__kmpc_fork_call"
 _OPENMP = (_LLVM_OPENMP, "GOMP_parallel_start", "_vcomp_fork")
 _PLUGIN_REGISTRY = re.compile(
-    r"plugin\w{0,12}registry|registry\w{0,12}plugin|register_?(?:plugin|creator)|add_?plugin",
+    r"plugin\w{0,12}registry|registry\w{0,12}plugin|register_?(?:plugin|creator)"
+    # As a verb only: AddPlugin and ScatterAddPlugin are plugins.
+    r"|(?<![a-z])(?-i:add)_?plugin",
     re.IGNORECASE,
 )
 

@@ -18,7 +18,7 @@ from wheelfix.verify.context import Context
 
 _REGISTERS = re.compile(
     r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)"
-    r"|(?i:(?:add|insert|install)_?(?:plugin|creator|factory|backend))"
+    r"|(?<![A-Za-z])(?:add|insert|install)_?(?i:plugin|creator|factory|backend)"
     r"|(?i:(?:plugin(?:s|_?manager)?|factory)(?:_|\d+)(?:add|insert|instance))"
 )
 _NAMES_A_REGISTRY = re.compile(r"[Pp]lugin_?[Rr]egist|[Rr]egister_?[Pp]lugin")
