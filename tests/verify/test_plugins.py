@@ -108,3 +108,12 @@ def test_a_registry_that_goes_by_another_word(tmp_path):
     plugin = library(tmp_path / "libplugin.so", source, ORIGIN, runtime)
     wheel = make_wheel(tmp_path, "demo", package("demo", runtime, plugin, code=""))
     assert problems(verify(wheel)) == [("plugin-not-loaded", "warning")]
+
+
+def test_an_unrelated_wheel_that_lists_folders_does_not_excuse_it(tmp_path, parts):
+    source = """#include <dirent.h>\n#include <dlfcn.h>
+        void *f(void) { return dlopen(readdir(opendir("demo"))->d_name, RTLD_NOW); }"""
+    files = package("other", library(tmp_path / "libother.so", source), code="")
+    other = make_wheel(tmp_path, "other", files)
+    wheel = make_wheel(tmp_path, "demo", package("demo", *parts))
+    assert problems(verify(wheel, other)) == [("plugin-not-loaded", "warning")]

@@ -15,6 +15,7 @@ from wheelfix.linking.preloading import loads_by_name
 from wheelfix.linking.protobuf import is_protobuf_symbol
 from wheelfix.text import describe_symbol, listing, quote
 from wheelfix.verify.context import Context
+from wheelfix.verify.neighbours import requires
 
 _REGISTERS = re.compile(
     r"(?<![Uu]n)(?<![Dd]e)[Rr]egist(?:er|rar|ry)"
@@ -125,7 +126,9 @@ def _named_by_binaries(linkage: Linkage, plugins: Sequence[Image]) -> Iterator[I
         imports = [each.name for each in opener.binary.imports]
         if not waiting or not opener.owner or not any(map(_OPENS_LIBRARIES.match, imports)):
             continue
-        lists = any(map(_LISTS_FOLDERS.search, imports))
+        # A folder's name, such as `lib`, proves nothing in a stranger's binary.
+        related = opener.owner is linkage.wheel or requires(linkage.wheel, opener.owner)
+        lists = related and any(map(_LISTS_FOLDERS.search, imports))
         with opener.owner.files.mapped(opener.member) as data:
             for image in [each for each in waiting if each is not opener]:
                 folder = posixpath.basename(image.folder).encode()
