@@ -36,6 +36,11 @@ def linux_repair(wheel):
     return ["auditwheel", "repair", wheel, "-w", "OUT"], ["wheelfix", "repair", wheel, "-w", "OUT"]
 
 
+def with_patchelf(folder, _):
+    peer, ours = linux_repair(cases.wheel_on(["libyaml"], folder))
+    return peer, [*ours, "--patcher", "patchelf"]
+
+
 def added_to(name):
     def case(folder, fetch):
         files = {f"added/{cases.EXTENSION}": cases.extension_on(["libyaml"], folder)}
@@ -67,9 +72,9 @@ def windows(folder, fetch):
 def mac(folder, fetch):
     helper = macos.dylib(folder / "libhelp.dylib", "int help(void) { return 1; }")
     ext = macos.extension(folder, "ext", "int help(void);", "help()", helper)
-    published = fetch("scipy", "macos")
+    published = fetch("pyarrow", "macos")
     wheel = cases.with_added(
-        published, {"scipy/ext.so": ext}, published.stem.split("-", 2)[2], folder
+        published, {"pyarrow/ext.so": ext}, published.stem.split("-", 2)[2], folder
     )
     flags = [wheel, "-l", folder, "-o", "OUT"]
     return ["repairwheel", *flags], ["wheelfix", "repair", *flags]
@@ -88,12 +93,13 @@ CASES = {
     "repair: the small extension alone": lambda folder, _: linux_repair(
         cases.wheel_on(["libyaml"], folder)
     ),
+    "repair: the same, with `--patcher patchelf`": with_patchelf,
     "show: scipy": reading("scipy", "show"),
     "verify: scipy": reading("scipy", "verify", "--no-smoke"),
     "show: torch": reading("torch", "show"),
     "verify: torch": reading("torch", "verify", "--no-smoke"),
     "repair: opencv for Windows, and a small extension": windows,
-    "repair: scipy for macOS, and a small extension": mac,
+    "repair: pyarrow for macOS, and a small extension": mac,
     "start: --version": start_up("--version"),
     "start: --help": start_up("--help"),
 }

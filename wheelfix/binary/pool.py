@@ -31,9 +31,31 @@ serve()
 """
 
 
-class _Worker:
+class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self.has_lief = False
+
+    def import_lief(self) -> None:
+        """Ask for the import ahead of the first job, without waiting for it."""
+        self.has_lief = True
+        with contextlib.suppress(OSError):
+            self._send(None)
+
+    def _send(self, request: Job | None) -> None:
+        requests = self.start().stdin
+        assert requests is not None
+        requests.write(pickle.dumps(request))
+        requests.flush()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        self._process = self._process or subprocess.Popen(
+            [sys.executable, "-c", _START, _PACKAGE_PARENT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        return self._process
 
     def perform(self, job: Job) -> None:
         try:
@@ -48,17 +70,10 @@ class _Worker:
         return None
 
     def _ask(self, job: Job) -> WheelfixError | None:
-        process = self._process = self._process or subprocess.Popen(
-            [sys.executable, "-c", _START, _PACKAGE_PARENT],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        assert process.stdin is not None
-        assert process.stdout is not None
-        pickle.dump(job, process.stdin)
-        process.stdin.flush()
-        answer: WheelfixError | None = pickle.load(process.stdout)
+        self._send(job)
+        answers = self.start().stdout
+        assert answers is not None
+        answer: WheelfixError | None = pickle.load(answers)
         return answer
 
     def stop(self) -> None:
@@ -103,7 +118,18 @@ class _Queue:
 
 
 @contextlib.contextmanager
-def editing(jobs: Sequence[Job], most_workers: int) -> Iterator[None]:
+def waiting_worker() -> Iterator[Worker]:
+    """A worker that starts up while the plan is made. It does not import LIEF unasked."""
+    worker = Worker()
+    try:
+        worker.start()
+        yield worker
+    finally:
+        worker.stop()
+
+
+@contextlib.contextmanager
+def editing(jobs: Sequence[Job], most_workers: int, first: Worker | None = None) -> Iterator[None]:
     """Run the edits while the block runs. Leaving it waits for them, and raises the first error."""
     if not jobs:
         yield
@@ -112,9 +138,11 @@ def editing(jobs: Sequence[Job], most_workers: int) -> Iterator[None]:
     largest = max(job.source.stat().st_size for job in jobs)
     affordable = (queue.budget - _MEMORY_PER_BYTE * largest) // _WORKER_MEMORY
     worthwhile = 1 + (queue.total - largest + _JOB_COST * len(jobs)) // _START_COST
-    workers = [_Worker() for _ in range(min(most_workers, len(jobs), affordable, worthwhile))]
+    workers = [Worker() for _ in range(min(most_workers, len(jobs), affordable, worthwhile))]
 
-    def drain(worker: _Worker) -> None:
+    workers[0] = first or workers[0]
+
+    def drain(worker: Worker) -> None:
         try:
             while taken := queue.take(len(workers)):
                 worker.perform(taken[1])

@@ -1,11 +1,14 @@
 """The process that edits binaries. LIEF holds the GIL, and bad input can crash it.
 
 It reads pickled jobs from standard input, and answers each with None or an error.
+None in place of a job asks it to import LIEF, and is not answered.
 """
 
 from __future__ import annotations
 
 import contextlib
+import enum
+import gc
 import importlib
 import os
 import pickle
@@ -45,7 +48,16 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # Importing LIEF makes 67,000 enum members. Guarding each against reassignment, in Python, is
+    # a quarter of that time. Nothing but an editor runs in this process.
+    with contextlib.suppress(AttributeError):
+        del enum.EnumMeta.__setattr__
+    gc.set_threshold(1_000_000)
+    importlib.import_module("wheelfix.binary.elf.editor")
     with contextlib.suppress(EOFError):
         while True:
-            pickle.dump(_perform(pickle.load(sys.stdin.buffer)), answers)
-            answers.flush()
+            if job := pickle.load(sys.stdin.buffer):
+                pickle.dump(_perform(job), answers)
+                answers.flush()
+            else:
+                importlib.import_module("lief")

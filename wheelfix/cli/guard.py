@@ -24,6 +24,8 @@ def run_guarded(arguments: argparse.Namespace) -> int:
             stream.reconfigure(errors="backslashreplace")
     # A run makes many small records and few cycles. The default would scan them again and again.
     gc.set_threshold(100_000)
+    # A thread that inflates needs the GIL between chunks, and must not wait 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
     if threading.current_thread() is threading.main_thread():
         # A plain kill then cleans up as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +13,7 @@ from wheelfix.binary.model import Binary, Buffer
 from wheelfix.errors import MalformedBinaryError
 from wheelfix.linking.native import NativeFile, may_be_native, read_native
 from wheelfix.wheel import manifest
-from wheelfix.wheel.archive import Archive
+from wheelfix.wheel.archive import Archive, Member
 from wheelfix.wheel.layout import locate
 from wheelfix.wheel.manifest import Manifest
 from wheelfix.wheel.metadata import Metadata, read_metadata
@@ -140,6 +140,10 @@ class Distribution:
         return not self._imported_names.isdisjoint(other.top_level - self.top_level)
 
 
+Observer = Callable[[Distribution, NativeFile], None]
+"""Hears of each native file as it is read, in the reading thread."""
+
+
 def _can_apply(requirement: Requirement, platform_tag: str) -> bool:
     """Only the system is held against a marker. The user chooses all the rest."""
     system = next((names for tag, names in _SYSTEMS.items() if tag in platform_tag), None)
@@ -151,18 +155,22 @@ def _can_apply(requirement: Requirement, platform_tag: str) -> bool:
     return type(requirement.marker)(marker).evaluate(known)
 
 
-def scan_wheel(archive: Archive, label: str, jobs: int) -> Distribution:
+def scan_wheel(
+    archive: Archive, label: str, jobs: int, observer: Observer | None = None
+) -> Distribution:
     """Hash every member and read every binary, once."""
     manifest_name = f"{archive.dist_info}/{manifest.FILE_NAME}"
     recorded = Manifest()
     if manifest_name in archive.members:
         recorded = Manifest.from_bytes(archive.read(manifest_name))
     wheel = Distribution(label, archive.name, read_metadata(archive), recorded, archive)
-    archive.scan(
-        lambda member, head: may_be_native(member.name, head),
-        lambda member, data: wheel.record_native(member.name, data),
-        jobs,
-    )
+
+    def visit(member: Member, data: Buffer) -> None:
+        wheel.record_native(member.name, data)
+        if observer and member.name in wheel.natives:
+            observer(wheel, wheel.natives[member.name])
+
+    archive.scan(lambda member, head: may_be_native(member.name, head), visit, jobs)
     # Threads finish in any order, and the order must not reach an output.
     wheel.natives = dict(sorted(wheel.natives.items()))
     wheel.malformed = dict(sorted(wheel.malformed.items()))

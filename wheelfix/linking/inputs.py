@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelfix.cpus import usable_cpus
 from wheelfix.errors import InputError
-from wheelfix.linking.distribution import Distribution, scan_wheel
+from wheelfix.linking.distribution import Distribution, Observer, scan_wheel
 from wheelfix.text import parse_size
 from wheelfix.wheel.archive import Archive, Limits
 
@@ -40,8 +40,9 @@ class Inputs(ExitStack):
         self.jobs = jobs or usable_cpus()
         self._limits = Limits(None if max_unpacked is None else parse_size(max_unpacked))
 
-    def wheel(self, path: str) -> Distribution:
-        return scan_wheel(self.enter_context(Archive(Path(path), self._limits)), path, self.jobs)
+    def wheel(self, path: str, observer: Observer | None = None) -> Distribution:
+        archive = self.enter_context(Archive(Path(path), self._limits))
+        return scan_wheel(archive, path, self.jobs, observer)
 
     def context(self, arguments: Sequence[str | Path], judged: Sequence[str]) -> list[Distribution]:
         """What `--with` names: wheels, folders of wheels and installed distributions."""

@@ -96,7 +96,10 @@ class Loader:
         supplier = self.platform.supplier(needed.name)
         if supplier == "interpreter":
             return Dependency(needed, supplier)
-        if found := next((each for each in self.search(needed.name, chain) if each.owner), None):
+        # Searching for a system library would read the host's copy for nothing.
+        may_be_in_set = not supplier or self.environment.named(needed.name)
+        candidates = self.search(needed.name, chain) if may_be_in_set else ()
+        if found := next((each for each in candidates if each.owner), None):
             return Dependency(needed, "found", found)
         if supplier:
             return Dependency(needed, supplier)

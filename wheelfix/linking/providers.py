@@ -64,6 +64,7 @@ def _table() -> dict[str, Provider]:
     return {provider.wheel: provider for provider in (Provider(**row) for row in frozen)}
 
 
+@cache
 def known_provider(library: str) -> Provider | None:
     """The wheel that usually supplies a library. The last match is the most specific."""
     return next((each for each in reversed(_table().values()) if each.supplies(library)), None)

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfix.errors import InputError, WheelfixError
-from wheelfix.linking.distribution import Distribution
+from wheelfix.linking.distribution import Distribution, Observer
 from wheelfix.linking.inputs import Inputs, expand_wheels
+from wheelfix.linking.native import NativeFile
 from wheelfix.progress import log
+from wheelfix.repair.foresight import Foresight
 from wheelfix.repair.options import RepairOptions
 from wheelfix.repair.plan import Plan
 from wheelfix.repair.planner import plan_set
-from wheelfix.text import listing
 
 _PROBLEMS_SHOWN = 8
 
@@ -32,55 +33,46 @@ class Repaired:
 
 @contextmanager
 def planned(
-    wheels: Sequence[str | Path], options: RepairOptions
+    wheels: Sequence[str | Path], options: RepairOptions, observer: Observer | None = None
 ) -> Iterator[tuple[list[Plan], list[Distribution], int]]:
     """The plans, the `--with` context and the number of workers, while the archives are open."""
     options.check()
     paths = expand_wheels(wheels)
     with Inputs(options.jobs, options.max_unpacked) as inputs:
-        scanned = [inputs.wheel(path) for path in paths]
+        scanned = [inputs.wheel(path, observer) for path in paths]
         context = inputs.context(options.with_, paths)
         yield plan_set(scanned, context, options), context, inputs.jobs
 
 
 def repair_wheels(wheels: Sequence[str | Path], options: RepairOptions) -> list[Repaired]:
     """Repair the wheels as one set. If one cannot be repaired, none is written."""
-    from wheelfix.binary.pool import editing
-    from wheelfix.repair.staging import Staged, unresolved_links
-    from wheelfix.wheel.copying import copy_whole
-    from wheelfix.wheel.writer import write_wheel
+    from wheelfix.binary.pool import editing, waiting_worker
+
+    foresight = Foresight(options)
+
+    def prepare_worker(wheel: Distribution, native: NativeFile) -> None:
+        if not worker.has_lief and foresight.needs_lief(wheel, native):
+            worker.import_lief()
 
     with (
-        planned(wheels, options) as (plans, context, jobs),
+        waiting_worker() as worker,
+        planned(wheels, options, prepare_worker) as (plans, context, jobs),
         tempfile.TemporaryDirectory(prefix="wheelfix-") as folder,
     ):
+        from wheelfix.repair.staging import Staged, require_links_hold
+
         _stop_at_problems(plans)
         outputs = _outputs(plans, Path(options.wheel_dir))
         staged = [Staged(plan, Path(folder, str(i)), options) for i, plan in enumerate(plans)]
-        with editing([job for each in staged for job in each.jobs], jobs):
+        with editing([job for each in staged for job in each.jobs], jobs, worker):
             for each in staged:
                 each.add_metadata()
         for each in staged:
             each.finish_binaries()
-        broken = (
-            [] if options.ignore_missing else list(dict.fromkeys(unresolved_links(staged, context)))
-        )
-        if broken:
-            raise WheelfixError(
-                f"After the repair, {listing(broken)}.",
-                "Move the library beside the file that needs it, and report this as a bug.",
-            )
-        level = options.compression_level
+        if not options.ignore_missing:
+            require_links_hold(staged, context)
         for each, output in zip(staged, outputs, strict=True):
-            archive = each.plan.wheel.archive
-            if (
-                each.plan.platform is None
-                and not (archive.problems or each.changes)
-                and level is None
-            ):
-                copy_whole(archive.path, output)
-            else:
-                write_wheel(archive, output, each.changes, level=level, jobs=jobs)
+            each.write(output, jobs)
         return [
             Repaired(Path(plan.wheel.label), output, tuple(plan.vendored), plan.describe_mends())
             for plan, output in zip(plans, outputs, strict=True)

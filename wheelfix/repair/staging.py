@@ -23,9 +23,10 @@ from wheelfix.repair.options import RepairOptions
 from wheelfix.repair.plan import Plan, Step
 from wheelfix.text import listing
 from wheelfix.wheel import manifest
+from wheelfix.wheel.copying import copy_whole
 from wheelfix.wheel.manifest import Manifest
 from wheelfix.wheel.metadata import add_requirements, retag
-from wheelfix.wheel.writer import NewFile
+from wheelfix.wheel.writer import NewFile, write_wheel
 
 _EXECUTABLE = 0o755
 
@@ -137,6 +138,13 @@ class Staged:
                     listing(provenance.gaps, 99),
                 )
 
+    def write(self, output: Path, jobs: int) -> None:
+        level = self._options.compression_level
+        if self.plan.platform or self.changes or self._archive.problems or level is not None:
+            write_wheel(self._archive, output, self.changes, level=level, jobs=jobs)
+        else:
+            copy_whole(self._archive.path, output)
+
     @property
     def members(self) -> dict[str, None]:
         return dict.fromkeys([*self._archive.members, *self.changes])
@@ -165,8 +173,16 @@ class Staged:
         return repaired
 
 
-def unresolved_links(staged: Sequence[Staged], context: Sequence[Distribution]) -> Iterator[str]:
+def require_links_hold(staged: Sequence[Staged], context: Sequence[Distribution]) -> None:
     """Load the results as a user's machine would: a last check on the plan and on the editors."""
+    if broken := dict.fromkeys(_broken_links(staged, context)):
+        raise WheelfixError(
+            f"After the repair, {listing(broken)}.",
+            "Move the library beside the file that needs it, and report this as a bug.",
+        )
+
+
+def _broken_links(staged: Sequence[Staged], context: Sequence[Distribution]) -> Iterator[str]:
     repaired = [each.as_distribution() for each in staged]
     for each, wheel in zip(staged, repaired, strict=True):
         platform = each.plan.platform

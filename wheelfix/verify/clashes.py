@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelfix.findings import Finding
-from wheelfix.linking.environment import Image
+from wheelfix.linking.environment import Image, unhashed
 from wheelfix.linking.linkage import Linkage
 from wheelfix.linking.preloading import active_distributions, mentions
 from wheelfix.linking.protobuf import is_protobuf_symbol
@@ -103,10 +103,11 @@ def _global_scope(linkage: Linkage) -> list[Image]:
     roots = [
         image
         for active in active_distributions(environment, linkage.wheel)
-        for code in active.loader_code.values()
-        if "RTLD_GLOBAL" in code
         for image in environment.images_of(active)
-        if image.binary.kind == "library" and not image.is_extension and mentions(code, image)
+        if image.binary.kind == "library" and not image.is_extension
+        # Code that was written before a repair cannot know the names that it gave.
+        if unhashed(image.file_name) == image.file_name
+        if any("RTLD_GLOBAL" in c and mentions(c, image) for c in active.loader_code.values())
     ]
     loads = map(linkage.loader.load, dict.fromkeys(roots))
     return list(dict.fromkeys(image for load in loads for image in load.order))

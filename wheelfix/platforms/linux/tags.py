@@ -40,6 +40,7 @@ class TagJudge:
         self._library_users: dict[str, list[Shipped]] = {}
         self._version_users: dict[str, list[Shipped]] = {}
         self._quirks: list[Obstacle] = []
+        prefixes = tuple(_QUIRKS)
         for shipped in binaries:
             used = {link.name for link in shipped.links if link.place == "system"}
             for library in used:
@@ -47,10 +48,9 @@ class TagJudge:
             for version in _system_versions(shipped, used):
                 self._version_users.setdefault(version, []).append(shipped)
             self._quirks += [
-                Obstacle(shipped.member, f"uses {each.name}, {why}")
-                for prefix, why in _QUIRKS.items()
-                for each in shipped.binary.imports
-                if each.name.startswith(prefix) and not each.weak
+                Obstacle(shipped.member, f"uses {name}, {_QUIRKS[name.partition('_')[0] + '_']}")
+                for name, _, _, weak in shipped.binary.imports
+                if name.startswith(prefixes) and not weak
             ]
 
     def obstacles(self, policy: Policy) -> Iterator[Obstacle]:
