@@ -1,8 +1,11 @@
 """Building real ELF files, and loading them with the real loader."""
 
+import re
 import sys
 import sysconfig
 from pathlib import Path
+
+import pytest
 
 from tests.support.tools import need, run
 
@@ -22,7 +25,10 @@ def compile_to(output, source, *flags, compiler="gcc"):
     output.parent.mkdir(parents=True, exist_ok=True)
     language = "c++" if "++" in compiler else "c"
     command = [need(compiler), "-fPIC", "-o", output, "-x", language, "-", "-x", "none", *flags]
-    run(*command, input=source)
+    done = run(*command, input=source, check=False)
+    if absent := re.search(r"fatal error: (\S+\.h): No such file", done.stderr):
+        pytest.skip(f"{absent[1]} is not installed")
+    assert done.returncode == 0, done.stderr
     return output
 
 

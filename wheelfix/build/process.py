@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from wheelfix.errors import WheelfixError
+from wheelfix.processes import end_tree
 from wheelfix.progress import log
 
 _LAST_LINES = 20
@@ -93,7 +94,7 @@ def _copy_output(child: subprocess.Popen[bytes], file: BinaryIO) -> None:
             file.write(line)
             log.debug("%s", _plain(line))
     except BaseException:
-        child.terminate()
+        end_tree(child)
         raise
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,8 +24,8 @@ from wheelfix.repair.run import repair_wheels
 from wheelfix.text import quote
 from wheelfix.verify.options import VerifyOptions
 from wheelfix.verify.run import verify_wheels
+from wheelfix.wheel.copying import copy_whole
 from wheelfix.wheel.name import WheelName
-from wheelfix.wheel.output import whole_file
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f90")
 
@@ -201,8 +200,7 @@ def _mention_older_builds(wheel: Path, out_dir: Path) -> None:
 def _moved(result: Result, place: Path) -> Result:
     """Copy a result's wheel, and let the fixes that name it follow."""
     wheel = Path(result.path)
-    with whole_file(place, protected=wheel) as output, wheel.open("rb") as file:
-        shutil.copyfileobj(file, output)
+    copy_whole(wheel, place)
     old, new = quote(result.path), quote(str(place))
     findings = (replace(f, fix=f.fix.replace(old, new)) for f in result.findings)
     return replace(result, path=str(place), findings=tuple(findings))

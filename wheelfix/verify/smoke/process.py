@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import signal
 import subprocess
-import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+from wheelfix.processes import end_tree
 
 _OUTPUT_KEPT = 64 * 1024
 _WINDOWS_STATUSES = {
@@ -77,7 +76,7 @@ def run_limited(
     except subprocess.TimeoutExpired:
         status = None
     finally:
-        _end_tree(process)
+        end_tree(process)
     # A daemon, such as Wine's server, may hold the pipe open for much longer.
     reader.join(0.5)
     return Ending(status, bytes(output).decode("utf-8", "replace"))
@@ -88,40 +87,3 @@ def _keep_tail(pipe: IO[bytes], output: bytearray) -> None:
         while chunk := pipe.read(_OUTPUT_KEPT):
             output += chunk
             del output[:-_OUTPUT_KEPT]
-
-
-def _end_tree(process: subprocess.Popen[bytes]) -> None:
-    """On Windows and under Wine, the child's job object takes its descendants with it."""
-    if sys.platform != "win32":
-        strays = _descendants(process.pid) if process.poll() is None else []
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        for pid in strays:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
-
-
-def _descendants(root: int) -> list[int]:
-    """They include those that left the process group."""
-    children: dict[int, list[int]] = {}
-    for pid, parent in _parents():
-        children.setdefault(parent, []).append(pid)
-    found = children.pop(root, [])
-    for pid in found:
-        found += children.pop(pid, [])
-    return found
-
-
-def _parents() -> Iterator[tuple[int, int]]:
-    if sys.platform == "linux":
-        for stat in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError, IndexError):
-                fields = (stat / "stat").read_bytes().rpartition(b")")[2].split()
-                yield int(stat.name), int(fields[1])
-        return
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        table = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=", "-o", "ppid="], timeout=10)
-        for pid, parent in map(bytes.split, table.splitlines()):
-            yield int(pid), int(parent)
