@@ -14,6 +14,7 @@ from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Environment, Image, base_name
 from wheelfix.linking.providers import Provider, provider_among
 from wheelfix.platforms.base import SearchPaths, Supplier
+from wheelfix.wheel.name import canonical
 
 Status = Supplier | Literal["found", "preloaded", "unreachable", "excluded", "declared", "missing"]
 """`preloaded` and `unreachable` are in the set but off the search; Python code loads the first."""
@@ -157,22 +158,12 @@ class Loader:
     def implied_provider(self, name: str, chain: Sequence[Image]) -> Provider | None:
         """A required wheel that is not at hand, and whose folder the search leads into."""
         owner = _owner(chain)
-        absent = self.absent_requirements(owner, extras=True)
+        absent = sorted(self.absent_requirements(owner, extras=True))
         for path in self.platform.search(name, chain, SearchPaths()):
-            folder = posixpath.dirname(self.platform.layout.in_site(posixpath.normpath(path)))
-            package = folder.split("/")[0].removesuffix(".libs").lower().replace("_", "-")
-            if posixpath.dirname(posixpath.normpath(path)) in self.environment.folders:
-                continue
-            is_own = (
-                owner is not None and f"{folder.split('/')[0]}/__init__.py" in owner.files.members
-            )
-            for key in sorted(absent):
-                if is_own and not f"{folder}/".replace("_", "-").replace("/", "-").startswith(
-                    f"{key}-"
-                ):
-                    continue
-                # A wheel's package is usually named like it, give or take a word.
-                if package and (f"-{package}-" in f"-{key}-" or f"-{key}-" in f"-{package}-"):
+            installed = posixpath.dirname(posixpath.normpath(path))
+            if owner and installed not in self.environment.folders:
+                folder = self.platform.layout.in_site(installed)
+                if key := next((key for key in absent if _may_own(key, folder, owner)), None):
                     return Provider(key, folder=folder)
         return None
 
@@ -199,3 +190,12 @@ class Loader:
 
 def _owner(chain: Sequence[Image]) -> Distribution | None:
     return next((image.owner for image in reversed(chain) if image.owner), None)
+
+
+def _may_own(key: str, folder: str, user: Distribution) -> bool:
+    """A distribution's package is usually named like it, give or take a word."""
+    top = folder.split("/")[0]
+    if f"{top}/__init__.py" in user.files.members:
+        return f"{canonical(folder.replace('/', '-'))}-".startswith(f"{key}-")
+    package = canonical(top.removesuffix(".libs"))
+    return f"-{package}-" in f"-{key}-" or f"-{key}-" in f"-{package}-"

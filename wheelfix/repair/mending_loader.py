@@ -95,10 +95,10 @@ class MendingLoader(Loader):
         return found
 
     def _is(self, image: Image, name: str) -> bool:
-        own = (image.file_name, base_name(image.binary.soname or ""))
-        return self.platform.fold(name) in map(
-            self.platform.fold, own
-        ) or image in self.environment.renamed(name)
+        return image in self.environment.renamed(name) or any(
+            self.platform.fold(base_name(own or "")) == self.platform.fold(name)
+            for own in (image.file_name, image.binary.soname)
+        )
 
     def given_file(self, text: str) -> Image | None:
         """The host's library that an argument names by its path, unless the set has it."""

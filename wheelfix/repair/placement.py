@@ -128,9 +128,9 @@ class Placement:
         """One name must mean one behaviour, so a library's name also depends on what it loads."""
         closure = self.resolution.linkage.closure(image, lambda each: not each.owner)
         own, *others = map(self._digest, closure)
-        return (
-            hashlib.sha256(b"".join([own, *sorted(set(others))])).digest() if others else own
-        ).hex()
+        if not others:
+            return own.hex()
+        return hashlib.sha256(b"".join([own, *sorted(set(others))])).hexdigest()
 
     def _with_links(self, forced_by_siblings: Collection[str]) -> dict[Image, Shipped]:
         links = {image: self._links(image) for image in self.members}
