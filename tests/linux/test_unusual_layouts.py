@@ -94,6 +94,15 @@ def test_only_a_requirement_that_brings_the_library_excuses_it(tmp_path, require
     assert problems(verify(make_wheel(tmp_path, "demo", files, requires=[requires]))) == expected
 
 
+def test_a_missing_library_behind_a_path_to_the_working_folder(tmp_path):
+    ext = calling(tmp_path, "f", returning(tmp_path / "libf.so", "f", 0), "-Wl,-rpath,./")
+    wheel = make_wheel(tmp_path, "demo", {"demo/ext.so": ext}, requires=["other"])
+    assert problems(verify(wheel)) == [
+        ("missing-library", ERROR),
+        ("unsafe-search-path", "warning"),
+    ]
+
+
 def test_cuda_13_has_another_folder(tmp_path):
     cublas = returning(tmp_path / "libcublas.so.13", "cublasCreate", 13)
     files = {"demo/ext.so": calling(tmp_path, "cublasCreate", cublas)}

@@ -13,7 +13,7 @@ from wheelfix.linking import preloading
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import Environment, Image, base_name
 from wheelfix.linking.providers import Provider, provider_among
-from wheelfix.platforms.base import SearchPaths, Supplier
+from wheelfix.platforms.base import SearchPaths, Supplier, is_within
 from wheelfix.wheel.name import canonical
 
 Status = Supplier | Literal["found", "preloaded", "unreachable", "excluded", "declared", "missing"]
@@ -161,7 +161,8 @@ class Loader:
         absent = sorted(self.absent_requirements(owner, extras=True))
         for path in self.platform.search(name, chain, SearchPaths()):
             installed = posixpath.dirname(posixpath.normpath(path))
-            if owner and installed not in self.environment.folders:
+            in_site = is_within(installed, self.platform.layout.site)
+            if owner and in_site and installed not in self.environment.folders:
                 folder = self.platform.layout.in_site(installed)
                 if key := next((key for key in absent if _may_own(key, folder, owner)), None):
                     return Provider(key, folder=folder)
