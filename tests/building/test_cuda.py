@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import verify, wheelfix
 from tests.support.projects import KERNEL, module, pyproject, snapshot, write
+from tests.support.tools import need
 from wheelfix.build import nvcc
 from wheelfix.build.checks import read_contents
 from wheelfix.build.variables import Variables
@@ -104,6 +105,7 @@ def test_one_source_file_without_a_target_fails_the_build(tmp_path):
 
 
 def test_the_machines_nvcc_is_used_where_it_can_compile_every_target(tmp_path):
+    need("g++")
     source = project(tmp_path / "p", "setuptools", {})
     fetched = re.search(r"CUDACXX=(\S+)", wheelfix("env", source, "--sm", "61").stdout)[1]
     env = {"CUDACXX": fetched, "WHEELFIX_CACHE_DIR": tmp_path / "cache"}
