@@ -24,6 +24,16 @@ def companions(wheel: Distribution, others: Sequence[Distribution]) -> list[Dist
     return list(chosen.values())[1:]
 
 
+def dependencies_first(wheels: Sequence[Distribution]) -> list[Distribution]:
+    """Each wheel after those that it requires. Otherwise, and in a cycle, the order stays."""
+    ordered: list[Distribution] = []
+    while waiting := [each for each in wheels if each not in ordered]:
+        keys = {each.name.key for each in waiting}
+        free = (each for each in waiting if keys.isdisjoint(each.required_keys(extras=False)))
+        ordered.append(next(free, waiting[0]))
+    return ordered
+
+
 def _preference(wheel: Distribution, other: Distribution) -> tuple[bool, bool, bool]:
     refused = any(
         not requirement.specifier.contains(other.name.version, prereleases=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelfix.errors import WheelfixError
-from wheelfix.linking.companions import companions
+from wheelfix.linking.companions import companions, dependencies_first
 from wheelfix.linking.distribution import Distribution
 from wheelfix.linking.environment import HostFiles, Image
 from wheelfix.progress import log
@@ -32,7 +32,7 @@ def plan_set(
         lent = {path: copy for lender in lenders for path, copy in lender.lends.items()}
         planned[wheel] = WheelPlanner(wheel, siblings, context, host, lent, forced(wheel), options)
 
-    for wheel in _dependencies_first(wheels):
+    for wheel in dependencies_first(sorted(wheels, key=lambda wheel: wheel.name.filename)):
         plan(wheel)
     # What it lacks or borrows may depend on a later wheel's plan, and a later wheel may force it.
     for wheel in wheels if len(wheels) > 1 else ():
@@ -42,17 +42,6 @@ def plan_set(
     planners = [planned[wheel] for wheel in wheels]
     _report_unused(planners, options)
     return [planner.plan for planner in planners]
-
-
-def _dependencies_first(wheels: Sequence[Distribution]) -> list[Distribution]:
-    waiting = sorted(wheels, key=lambda wheel: wheel.name.filename)
-    ordered = []
-    while waiting:
-        keys = {wheel.name.key for wheel in waiting}
-        free = (w for w in waiting if len(keys) == 1 or not w.required_keys(extras=False) & keys)
-        ordered.append(next(free, waiting[0]))
-        waiting.remove(ordered[-1])
-    return ordered
 
 
 def _report_unused(planners: Sequence[WheelPlanner], options: RepairOptions) -> None:

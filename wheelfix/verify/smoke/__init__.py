@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelfix.findings import Finding
+from wheelfix.linking.companions import dependencies_first
 from wheelfix.linking.distribution import Distribution
 from wheelfix.progress import task
 from wheelfix.text import listing
@@ -58,7 +59,7 @@ def _try_with_companions(
     if _is_foreign(context, wheel, interpreter):
         raise CannotRunError(f"its binaries are not for the platform of {interpreter}")
     installed = _installable(context, [wheel, *companions], interpreter)
-    judged = _dependencies_first([each for each in context.wheels if each in installed])
+    judged = dependencies_first([each for each in context.wheels if each in installed])
     left_out = [each for each in companions if each in context.wheels and each not in judged]
     subjects = {
         each: _subject(context, each, installed, interpreter, static.get(each, ()))
@@ -106,15 +107,6 @@ def _installable(
             chosen.append(each)
             taken |= places
     return chosen
-
-
-def _dependencies_first(wheels: Sequence[Distribution]) -> list[Distribution]:
-    ordered: list[Distribution] = []
-    while waiting := [each for each in wheels if each not in ordered]:
-        keys = {each.name.key for each in waiting}
-        free = (each for each in waiting if keys.isdisjoint(each.required_keys(extras=False)))
-        ordered.append(next(free, waiting[0]))
-    return ordered
 
 
 def _subject(
